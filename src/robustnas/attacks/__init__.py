@@ -1,0 +1,1 @@
+"""Threats, the gradient loop, attacks and suites."""

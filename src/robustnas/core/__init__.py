@@ -1,0 +1,1 @@
+"""Errors, settings, the registry, seeds and file handling that every layer uses."""

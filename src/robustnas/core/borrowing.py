@@ -1,0 +1,99 @@
+"""Using a caller's model, images and random state without changing them."""
+
+import itertools
+import random
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from robustnas.core.errors import UsageError
+
+
+@contextmanager
+def seeded(seed: int, device: torch.device | None = None) -> Iterator[None]:
+    """Seed the global generators for the block, and put their states back afterwards."""
+    python_state, numpy_state = random.getstate(), np.random.get_state()
+    # Every CUDA generator is saved because libraries call torch.manual_seed, which sets them all.
+    gpus = list(range(torch.cuda.device_count())) if torch.cuda.is_initialized() else []
+    on_mps = device is not None and device.type == "mps"
+    mps_state = torch.mps.get_rng_state() if on_mps else None
+    try:
+        with torch.random.fork_rng(devices=gpus, device_type="cuda"):
+            random.seed(seed)
+            np.random.seed(seed % 2**32)
+            torch.default_generator.manual_seed(seed % 2**63)
+            if gpus:
+                torch.cuda.manual_seed_all(seed % 2**63)
+            if on_mps:
+                torch.mps.manual_seed(seed % 2**63)
+            yield
+    finally:
+        random.setstate(python_state)
+        np.random.set_state(numpy_state)
+        if mps_state is not None:
+            torch.mps.set_rng_state(mps_state)
+
+
+@contextmanager
+def evaluating(model: nn.Module) -> Iterator[None]:
+    """Hold `model` in eval mode without weight gradients, then restore each module and parameter."""
+    modes = [(module, module.training) for module in model.modules()]
+    trainable = [parameter for parameter in model.parameters() if parameter.requires_grad]
+    try:
+        # Flags are set directly, because exported modules refuse eval().
+        for module, _ in modes:
+            module.training = False
+        for parameter in trainable:
+            parameter.requires_grad_(False)
+        with torch.inference_mode(False), torch.enable_grad():
+            yield
+    finally:
+        for module, mode in modes:
+            module.training = mode
+        for parameter in trainable:
+            parameter.requires_grad_(True)
+
+
+def placement(model: nn.Module, images: Tensor) -> tuple[torch.device, torch.dtype]:
+    """Where `model` wants its input, and in which type."""
+    for tensor in itertools.chain(model.parameters(), model.buffers()):
+        if tensor.is_floating_point():
+            return tensor.device, tensor.dtype
+    return images.device, images.dtype
+
+
+def check_batch(images: Tensor, labels: Tensor) -> None:
+    """Refuse images and labels that do not follow the model convention."""
+    if not (isinstance(images, Tensor) and isinstance(labels, Tensor)):
+        raise UsageError("Images and labels must be torch tensors. Convert them with torch.as_tensor.")
+    if images.ndim != 4 or images.numel() == 0:
+        raise UsageError(f"Images must be shaped N×C×H×W and not be empty, but are {tuple(images.shape)}.")
+    low, high = float(images.detach().min()), float(images.detach().max())
+    if not (images.is_floating_point() and low >= -1e-6 and high <= 1 + 1e-6):
+        raise UsageError(
+            f"Images must be floats in [0, 1], but these are {images.dtype} from {low:g} to {high:g}. "
+            "Divide bytes by 255, and move any normalisation into the model."
+        )
+    if labels.shape != images.shape[:1] or labels.is_floating_point():
+        raise UsageError(
+            f"Labels must be {len(images)} integers, one an image, but are {labels.dtype} "
+            f"shaped {tuple(labels.shape)}."
+        )
+    if int(labels.min()) < 0:
+        raise UsageError(f"Labels must count from 0, but one is {int(labels.min())}.")
+
+
+def check_logits(logits: object, labels: Tensor) -> Tensor:
+    """Refuse a model whose output is not a row of logits for each of these labels."""
+    if not isinstance(logits, Tensor) or logits.ndim != 2 or len(logits) != len(labels):
+        found = tuple(logits.shape) if isinstance(logits, Tensor) else type(logits).__name__
+        raise UsageError(f"The model must return logits shaped {len(labels)}×classes, but returned {found}.")
+    if logits.shape[1] < 2 or int(labels.max()) >= logits.shape[1]:
+        raise UsageError(
+            f"The model has {logits.shape[1]} outputs, but the labels go up to {int(labels.max())}. "
+            "It needs one logit a class, and at least two."
+        )
+    return logits

@@ -1,0 +1,58 @@
+"""Progress on standard error. The library is silent until `show_progress` turns it on."""
+
+import logging
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from datetime import timedelta
+
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
+
+log = logging.getLogger("robustnas")
+_console = Console(stderr=True, markup=False, highlight=False, soft_wrap=True)
+_SECONDS_BETWEEN_LINES = 15
+
+
+class _ConsoleHandler(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        warning = record.levelno >= logging.WARNING
+        _console.print("Warning: " * warning + record.getMessage(), style="yellow" if warning else None)
+
+
+def show_progress() -> None:
+    """Print progress bars, notes and warnings on standard error."""
+    if not log.handlers:
+        log.addHandler(_ConsoleHandler())
+    log.setLevel(logging.INFO)
+    log.propagate = False
+
+
+@contextmanager
+def progress(label: str, total: int, done: int = 0, *, shown: bool = True) -> Iterator[Callable[[int], None]]:
+    """Yield a function that advances a bar. Without a terminal, a line is logged now and then."""
+    if not (shown and log.handlers and log.isEnabledFor(logging.INFO)):
+        yield lambda count: None
+    elif _console.is_terminal:
+        columns = TextColumn(label, markup=False), BarColumn(), MofNCompleteColumn(), TimeRemainingColumn()
+        with Progress(*columns, console=_console, transient=True, redirect_stdout=False) as bar:
+            task = bar.add_task(label, total=total, completed=done)
+            yield lambda count: bar.advance(task, count)
+    else:
+        yield _line_logger(label, total, done)
+
+
+def _line_logger(label: str, total: int, first: int) -> Callable[[int], None]:
+    done = first
+    started = printed = time.monotonic()
+
+    def advance(count: int) -> None:
+        nonlocal done, printed
+        done += count
+        now = time.monotonic()
+        if now - printed >= _SECONDS_BETWEEN_LINES and done > first:
+            printed = now
+            left = (now - started) * max(total - done, 0) / (done - first)
+            log.info("%s: %d/%d, %s left", label, done, total, timedelta(seconds=round(left)))
+
+    return advance

@@ -1,0 +1,1 @@
+"""Where candidates are measured: this process, local workers or a Ray cluster."""

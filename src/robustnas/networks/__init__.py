@@ -1,0 +1,1 @@
+"""Networks as graphs of layers, and the ways to run them."""

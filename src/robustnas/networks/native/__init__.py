@@ -1,0 +1,1 @@
+"""A CPU engine for frozen networks: logits, input gradients and a few weight gradients."""

@@ -1,0 +1,176 @@
+"""Runs compiled programs on PyTorch tensors, as a differentiable function of the images."""
+
+import ctypes
+import functools
+import importlib.util
+import os
+import threading
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor, nn
+from torch.autograd.function import once_differentiable
+
+from robustnas.networks.native.program import Probe, compilable, compile_graph
+from robustnas.networks.network import Network
+
+# Past this many weights in a layer, batching in PyTorch beats rereading them for every image.
+_LARGEST_LAYER = 600_000
+
+
+@functools.cache
+def _library() -> ctypes.CDLL | None:
+    spec = importlib.util.find_spec("robustnas.networks.native._kernels")
+    if spec is None or spec.origin is None:
+        return None
+    library = ctypes.CDLL(spec.origin)
+    pointer, integer = ctypes.c_void_p, ctypes.c_int64
+    library.robustnas_run.argtypes = [pointer, integer, pointer, pointer, integer, pointer]
+    library.robustnas_pack.argtypes = [pointer, pointer, integer, pointer]
+    return library if library.robustnas_supported() else None
+
+
+def native_available() -> bool:
+    """Whether the kernels were built, suit this processor and are not switched off."""
+    return os.environ.get("ROBUSTNAS_NATIVE") != "0" and _library() is not None
+
+
+def native_supports(network: Network, images: Tensor) -> bool:
+    tensors = [images, *network.parameters()]
+    return (
+        native_available()
+        and all(tensor.is_cpu and tensor.dtype == torch.float32 for tensor in tensors)
+        and images.shape[1:] == network.graph.layers[0].shape
+        and max(parameter.numel() for parameter in tensors[1:]) <= _LARGEST_LAYER
+        and compilable(network.graph)
+    )
+
+
+def _probes(network: Network, name: str, entries: int) -> list[Probe]:
+    """The probes for the first `entries` values of a parameter."""
+    layer, _, role = name.rpartition(".")
+    module = network.module_at(layer)
+    places = range(min(entries, getattr(module, role).numel()))
+    if role == "bias":
+        return [Probe(layer, channel, -1, 0) for channel in places]
+    if isinstance(module, nn.BatchNorm2d):
+        # A BN weight needs the sum of its gradient too, to centre the input afterwards.
+        return [Probe(layer, channel, source, 0) for channel in places for source in (channel, -1)]
+    sources, taps = module.weight.shape[1], module.weight[0, 0].numel()
+    depthwise = getattr(module, "groups", 1) > 1
+    outputs = [place // (sources * taps) for place in places]
+    return [
+        Probe(layer, out, out if depthwise else place // taps % sources, place % taps)
+        for place, out in zip(places, outputs, strict=True)
+    ]
+
+
+class NativeNetwork:
+    """What `network` computes in eval mode, with its weights as they are now."""
+
+    def __init__(self, network: Network, probed: tuple[str, ...] = (), entries: int = 0) -> None:
+        library = _library()
+        assert library is not None
+        self._library = library
+        self._network = network
+        self._probes = {name: _probes(network, name, entries) for name in probed}
+        self._program = compile_graph(network.graph, tuple(p for group in self._probes.values() for p in group))
+        self._weights = self._pack()
+        self._workspaces: list[Tensor] = []
+
+    def __call__(self, images: Tensor) -> Tensor:
+        if images.shape[1:] != self._network.graph.layers[0].shape or images.dtype != torch.float32:
+            logits: Tensor = self._network(images)
+        else:
+            logits = _Function.apply(self._network.normalised(images), self)
+        return logits
+
+    def forward(self, images: Tensor) -> tuple[Tensor, Tensor]:
+        """Logits for normalised images, and the tape that `backward` needs."""
+        graph = self._network.graph
+        logits = images.new_empty(len(images), graph.layers[graph.output].shape[0])
+        tape = torch.empty(len(images), self._program.tape_size, dtype=torch.uint8)
+        self._run(self._program.forward, images.contiguous(), logits, tape, torch.empty(len(images), 0))
+        return logits, tape
+
+    def backward(self, logit_gradient: Tensor, tape: Tensor) -> tuple[Tensor, Tensor]:
+        """The gradient of the normalised images, and each image's raw probe sums."""
+        gradient = logit_gradient.new_empty(len(tape), *self._network.graph.layers[0].shape)
+        sums = torch.zeros(len(tape), sum(map(len, self._probes.values())), dtype=torch.float64)
+        self._run(self._program.backward, logit_gradient.contiguous(), gradient, tape, sums)
+        return gradient, sums
+
+    @torch.no_grad()
+    def probed_gradients(self, images: Tensor, labels: Tensor) -> Tensor:
+        """The probed entries of the summed cross-entropy's gradient, in float64."""
+        logits, tape = self.forward(self._network.normalised(images))
+        errors = logits.softmax(dim=1) - nn.functional.one_hot(labels, logits.shape[1])
+        sums = self.backward(errors, tape)[1].sum(dim=0).split([len(group) for group in self._probes.values()])
+        return torch.cat([self._unfolded(name, part) for name, part in zip(self._probes, sums, strict=True)])
+
+    def _unfolded(self, name: str, sums: Tensor) -> Tensor:
+        """Turn gradients with respect to packed weights into those of the parameter itself."""
+        layer, _, role = name.rpartition(".")
+        packed = next((p for p in self._program.packed_layers if layer in (p.conv, p.norm)), None)
+        if packed is None or not packed.norm or (layer == packed.norm and role == "bias"):
+            return sums
+        norm = self._network.module_at(packed.norm)
+        channels = [probe.out_channel for probe in self._probes[name]]
+        scale: Tensor = (norm.running_var[channels].double() + norm.eps).rsqrt()
+        if layer == packed.norm:
+            mean: Tensor = norm.running_mean[channels[::2]]
+            return (sums[::2] - mean * sums[1::2]) * scale[::2]
+        return sums * (scale * norm.weight[channels] if norm.affine else scale)
+
+    def _pack(self) -> Tensor:
+        rows, epsilons, held = [], [], []
+        for geometry, conv_name, norm_name in self._program.packed_layers:
+            conv, norm = (self._network.module_at(name) if name else None for name in (conv_name, norm_name))
+            found = [getattr(conv, role, None) for role in ("weight", "bias")]
+            found += [getattr(norm, role, None) for role in ("running_mean", "running_var", "weight", "bias")]
+            tensors = [None if tensor is None else tensor.contiguous() for tensor in found]
+            held.append(tensors)
+            rows.append([*geometry, *(0 if tensor is None else tensor.data_ptr() for tensor in tensors)])
+            epsilons.append(getattr(norm, "eps", 0.0))
+        weights = torch.zeros(self._program.weight_size, 8, dtype=torch.float32)
+        table, eps = np.array(rows, dtype=np.int64), np.array(epsilons, dtype=np.float64)
+        self._library.robustnas_pack(table.ctypes.data, eps.ctypes.data, len(rows), weights.data_ptr())
+        return weights
+
+    def _run(self, code: NDArray[np.int64], source: Tensor, result: Tensor, tape: Tensor, sums: Tensor) -> None:
+        program = self._program
+        threads = max(1, min(torch.get_num_threads(), len(source)))
+        while len(self._workspaces) < threads:
+            self._workspaces.append(torch.zeros(program.arena_size + program.scratch_size, 8, dtype=torch.float32))
+        per_image = source, result, tape, sums
+        sizes = np.array([tensor.shape[1:].numel() for tensor in per_image], dtype=np.int64)
+        next_image = np.zeros(1, dtype=np.int64)
+
+        def work(workspace: Tensor) -> None:
+            memory = workspace.data_ptr(), workspace[program.arena_size :].data_ptr(), self._weights.data_ptr()
+            frame = np.array([*memory, program.windows.ctypes.data, *(t.data_ptr() for t in per_image)], np.int64)
+            self._library.robustnas_run(
+                code.ctypes.data, len(code), frame.ctypes.data, sizes.ctypes.data, len(source), next_image.ctypes.data
+            )
+
+        helpers = [threading.Thread(target=work, args=[workspace]) for workspace in self._workspaces[1:threads]]
+        for helper in helpers:
+            helper.start()
+        work(self._workspaces[0])
+        for helper in helpers:
+            helper.join()
+
+
+class _Function(torch.autograd.Function):
+    @staticmethod
+    def forward(context: Any, images: Tensor, engine: NativeNetwork) -> Tensor:
+        logits, context.tape = engine.forward(images)
+        context.engine = engine
+        return logits
+
+    @staticmethod
+    @once_differentiable
+    def backward(context: Any, logit_gradient: Tensor) -> tuple[Tensor, None]:
+        return context.engine.backward(logit_gradient, context.tape)[0], None

@@ -1,0 +1,1 @@
+"""The HTML page, figures and paper-style tables."""

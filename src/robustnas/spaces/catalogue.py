@@ -1,0 +1,82 @@
+"""From any architecture text or published name to its graph, its cost and its network."""
+
+import functools
+import json
+from importlib import resources
+from typing import NamedTuple
+
+from robustnas.core import limits
+from robustnas.core.borrowing import seeded
+from robustnas.core.errors import UsageError, excerpt, unknown
+from robustnas.core.registry import fold_name
+from robustnas.networks.graph import Graph
+from robustnas.networks.network import Network
+from robustnas.spaces.base import SPACES, Skeleton, Space
+from robustnas.spaces.baselines import BASELINES, baseline_graph
+
+
+class Cost(NamedTuple):
+    params: int
+    macs: int
+    connected: bool
+
+
+@functools.cache
+def published() -> dict[str, str]:
+    """Each published name's architecture text."""
+    records = json.loads(resources.files(__package__).joinpath("published.json").read_text())
+    return {name: record["arch"] for name, record in records.items()} | {name: name for name in BASELINES}
+
+
+def space_of(arch: str) -> Space | None:
+    """The space that `arch` is written for. Hand-designed baselines have none."""
+    spaces = (_default_space(SPACES.lookup(name)) for name in SPACES.names())
+    return next((space for space in spaces if space.recognises(arch)), None)
+
+
+@functools.cache
+def _default_space(kind: type[Space]) -> Space:
+    return kind()
+
+
+def tidy_arch(text: str) -> str:
+    """Validate an architecture or a published name, and return the text that the product prints."""
+    if len(text) > limits.ARCH_LENGTH:
+        raise UsageError(f"The architecture {excerpt(text)} is over the limit of {limits.ARCH_LENGTH:,} characters.")
+    if space := space_of(text):
+        return space.tidy(text.strip())
+    for name, arch in published().items():
+        if fold_name(name) == fold_name(text):
+            return arch
+    raise UsageError(
+        f"{unknown('architecture', text, published())} Or give a Genotype(...) text, a NAS-Bench-201 string, "
+        "a WRN(...) text or a search's output folder."
+    )
+
+
+def arch_key(arch: str) -> str:
+    space = space_of(arch)
+    return space.key(arch) if space else arch
+
+
+def graph_of(arch: str, skeleton: Skeleton) -> Graph:
+    space = space_of(arch)
+    return space.graph(arch, skeleton) if space else baseline_graph(arch, skeleton)
+
+
+@functools.lru_cache(maxsize=20_000)
+def cost_of(arch: str, skeleton: Skeleton) -> Cost:
+    graph = graph_of(arch, skeleton)
+    return Cost(graph.params, graph.macs, graph.connected)
+
+
+def build_network(arch: str, skeleton: Skeleton, seed: int) -> Network:
+    """A network with PyTorch's default initialisation. The global random state is left alone."""
+    graph = graph_of(arch, skeleton)
+    if graph.params > limits.PARAMS:
+        raise UsageError(
+            f"This network would have {graph.params:,} parameters, over the limit of {limits.PARAMS:,}. "
+            "Use fewer cells or channels."
+        )
+    with seeded(seed):
+        return Network(graph)
