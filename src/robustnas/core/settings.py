@@ -1,7 +1,7 @@
 """Validated settings, and the `name:key=value:key=value` text that users type for them."""
 
 import contextlib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Annotated, Any, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
@@ -65,7 +65,7 @@ def parse_pairs(pairs: list[str], context: str) -> dict[str, str]:
     values: dict[str, str] = {}
     for pair in pairs:
         key, equals, value = pair.partition("=")
-        key = key.strip().replace("-", "_")
+        key = key.strip().lower().replace("-", "_")
         if not (key and equals and value.strip()):
             raise UsageError(f"In {excerpt(context)}, write {excerpt(pair)} as key=value.")
         if key in values:
@@ -74,7 +74,7 @@ def parse_pairs(pairs: list[str], context: str) -> dict[str, str]:
     return values
 
 
-def split_names(names: str | list[str] | tuple[str, ...], kind: str) -> list[str]:
+def split_names(names: str | Sequence[str], kind: str) -> list[str]:
     """The distinct items of a list, or of a text with commas."""
     items = [item.strip() for item in (names.split(",") if isinstance(names, str) else names)]
     if not any(items):

@@ -58,6 +58,9 @@ class Graph:
     """The layer that ends each cell or residual block."""
     auxiliary: int | None = None
 
+    def __deepcopy__(self, memo: object) -> "Graph":
+        return self
+
     def fan_in(self, layer: Layer) -> int:
         channels = 1 if layer.depthwise else self.layers[layer.inputs[0]].shape[0]
         return channels * layer.kernel[0] * layer.kernel[1]

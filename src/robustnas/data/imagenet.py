@@ -1,0 +1,85 @@
+"""ImageNet and Tiny-ImageNet-200. Classes follow the sorted WordNet ids; `val` is the test set."""
+
+import re
+from dataclasses import replace
+from pathlib import Path
+
+import scipy.io
+
+from robustnas.core.archives import is_archive, unpacked
+from robustnas.core.errors import UsageError
+from robustnas.core.sheets import read_text
+from robustnas.data.dataset import Source
+from robustnas.data.decoded import Entry, from_entries
+from robustnas.data.folders import class_entries, pictures_under, subfolders
+from robustnas.data.pictures import Wanted
+
+_WORDNET_ID = re.compile(r"n\d{8}")
+
+
+def _pairs(path: Path, separator: str) -> dict[str, str]:
+    rows = (re.split(separator, line.strip()) for line in read_text(path).splitlines())
+    return {row[0]: row[1] for row in rows if len(row) > 1}
+
+
+def read_tiny_imagenet(folder: Path, wanted: Wanted) -> Source | None:
+    if not ((folder / "wnids.txt").is_file() and (folder / "train").is_dir()):
+        return None
+    entries = class_entries(folder / "train", "train")
+    if (folder / "val" / "images").is_dir():
+        labels = _pairs(folder / "val" / "val_annotations.txt", r"\s+")
+        images = (folder / "val" / "images").resolve()
+        entries += [Entry(str(images / name), label, "test") for name, label in sorted(labels.items())]
+    elif (folder / "val").is_dir():
+        entries += class_entries(folder / "val", "test")
+    source = from_entries(folder, entries, wanted)
+    words = _pairs(folder / "words.txt", "\t") if (folder / "words.txt").exists() else {}
+    return replace(source, classes=[words.get(name, name) for name in source.classes])
+
+
+def read_imagenet(folder: Path, wanted: Wanted) -> Source | None:
+    """The three official archives, their unpacked folders, or Kaggle's ILSVRC layout."""
+    kaggle = folder / "ILSVRC" / "Data" / "CLS-LOC"
+    root = kaggle if kaggle.is_dir() else folder
+    train = _part(root, "train")
+    groups = subfolders(train) + sorted(train.glob("n*.tar")) if train else []
+    if not groups or not all(_WORDNET_ID.fullmatch(group.stem) for group in groups):
+        return None
+    entries = [
+        Entry(path, group.stem, "train")
+        for group in groups
+        for path in pictures_under(unpacked(group) if is_archive(group) else group)
+    ]
+    validation = _part(root, "val")
+    if validation is None:
+        raise UsageError(f"{root} needs a val folder, or ILSVRC2012_img_val.tar.")
+    entries += class_entries(validation, "test") if subfolders(validation) else _labelled(folder, validation)
+    return from_entries(folder, entries, Wanted(wanted.size or (224, 224), wanted.channels or 3), cropped=True)
+
+
+def _part(root: Path, name: str) -> Path | None:
+    archive = root / f"ILSVRC2012_img_{name}.tar"
+    if (root / name).is_dir():
+        return root / name
+    return unpacked(archive) if archive.is_file() else None
+
+
+def _labelled(folder: Path, validation: Path) -> list[Entry]:
+    """The flat validation folder, labelled by Kaggle's solution file or by the development kit."""
+    solution, kit = folder / "LOC_val_solution.csv", folder / "ILSVRC2012_devkit_t12"
+    archive = kit.with_name(f"{kit.name}.tar.gz")
+    if solution.is_file():
+        labels = _pairs(solution, "[, ]")
+    elif kit.is_dir() or archive.is_file():
+        data = (kit if kit.is_dir() else unpacked(archive) / kit.name) / "data"
+        numbers = read_text(data / "ILSVRC2012_validation_ground_truth.txt").split()
+        synsets = scipy.io.loadmat(str(data / "meta.mat"), squeeze_me=True)["synsets"]
+        ids = {str(int(synset[0])): str(synset[1]) for synset in synsets}
+        labels = {f"ILSVRC2012_val_{place:08}": ids.get(number, "") for place, number in enumerate(numbers, 1)}
+    else:
+        raise UsageError(f"The pictures in {validation} have no labels. Put {archive.name} in {folder}.")
+    entries = [Entry(path, labels.get(Path(path).stem, ""), "test") for path in pictures_under(validation)]
+    for entry in entries:
+        if not entry.label:
+            raise UsageError(f"{entry.path} has no label in ImageNet's validation labels. Remove it.")
+    return entries

@@ -1,0 +1,65 @@
+"""Scores architectures by proxies, at initialisation."""
+
+from collections.abc import Mapping
+
+import torch
+
+from robustnas.core.records import Outcome, Request
+from robustnas.core.seeds import derive_seed
+from robustnas.data.dataset import Split
+from robustnas.evaluators.base import Evaluator
+from robustnas.proxies.base import BoundedProxy, PopulationProxy, Proxy, Subject
+from robustnas.proxies.scoring import DISCONNECTED, Scores, guarded, score_all
+from robustnas.proxies.size import SizeProxy
+from robustnas.spaces.base import Skeleton
+from robustnas.spaces.catalogue import arch_key, build_network, graph_of
+
+
+class ArchScorer:
+    """Every architecture sees the same training images, and has weights seeded by its own identity."""
+
+    def __init__(self, proxies: Mapping[str, Proxy], train: Split, skeleton: Skeleton, seed: int) -> None:
+        self.proxies = dict(proxies)
+        self.cheap = all(proxy.cheap for proxy in proxies.values())
+        self._images = train.sample(max(proxy.images_needed() for proxy in proxies.values()), seed).in_memory()
+        self._skeleton = skeleton
+        self._seed = seed
+
+    def subject(self, arch: str, device: torch.device) -> Subject:
+        seed = derive_seed(self._seed, arch_key(arch))
+        model = build_network(arch, self._skeleton, seed).to(device)
+        needs = frozenset().union(*(proxy.needs for proxy in self.proxies.values()))
+        return Subject(model, *self._images.tensors(device), seed=seed, may_repeat=True, needs=needs)
+
+    def __call__(self, arch: str, device: torch.device) -> Scores:
+        graph = graph_of(arch, self._skeleton)
+        if not graph.connected:
+            return Scores(failures=dict.fromkeys(self.proxies, DISCONNECTED))
+        sizes = {name: proxy.of_graph(graph) for name, proxy in self.proxies.items() if isinstance(proxy, SizeProxy)}
+        others = {name: proxy for name, proxy in self.proxies.items() if name not in sizes}
+        scores = score_all(self.subject(arch, device), others) if others else Scores()
+        scores.values.update(sizes)
+        return scores
+
+
+class ProxyEvaluator(Evaluator):
+    def __init__(self, proxy: Proxy, train: Split, skeleton: Skeleton, seed: int) -> None:
+        self.skeleton = skeleton
+        self.cheap = proxy.cheap
+        self.has_bound = isinstance(proxy, BoundedProxy)
+        self.ranks_terms = isinstance(proxy, PopulationProxy)
+        self._proxy = proxy
+        self._scorer = ArchScorer({"proxy": proxy}, train, skeleton, seed)
+
+    def measure(self, request: Request, device: torch.device) -> Outcome:
+        proxy, arch, bound = self._proxy, request.arch, request.bound
+        if isinstance(proxy, SizeProxy):
+            return Outcome(arch, score=proxy.of_graph(graph_of(arch, self.skeleton)))
+        subject = self._scorer.subject(arch, device)
+        if isinstance(proxy, PopulationProxy):
+            return Outcome(arch, metrics=guarded(subject, proxy.terms))
+        if isinstance(proxy, BoundedProxy) and request.fidelity == "bound":
+            return Outcome(arch, "bound", bound=float(guarded(subject, proxy.bound)))
+        if isinstance(proxy, BoundedProxy) and bound is not None:
+            return Outcome(arch, score=float(guarded(subject, lambda given: proxy.finish(given, bound))), bound=bound)
+        return Outcome(arch, score=float(guarded(subject, proxy.measure)))

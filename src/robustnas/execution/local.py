@@ -1,0 +1,120 @@
+"""A pool of worker processes on this machine.
+
+They are plain subprocesses, so a caller's script needs no `__main__` guard, and a death is charged
+to the one item that the worker held.
+"""
+
+import contextlib
+import pickle
+import queue
+import subprocess
+import sys
+import threading
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import cloudpickle
+import torch
+
+from robustnas.core.progress import log
+from robustnas.core.registry import plugins
+from robustnas.execution import worker
+from robustnas.execution.pool import ATTEMPTS, Lost, Task
+
+
+class _Worker:
+    """One process, started when it is first needed and again after it dies."""
+
+    def __init__(self, setup: bytes, device: torch.device) -> None:
+        self._setup = setup
+        self._device = device
+        self._process: subprocess.Popen[bytes] | None = None
+        self._closed = False
+        self._lock = threading.Lock()
+
+    def run(self, item: object) -> Any:
+        status = None
+        for _ in range(ATTEMPTS):
+            try:
+                result, error = self._exchange(item)
+            except (EOFError, OSError):
+                status = self._stop()
+                if self._closed:
+                    break
+                log.warning("A worker died with status %s.", status)
+                continue
+            if error is not None:
+                raise error
+            return result
+        return Lost(f"its worker died {ATTEMPTS} times, last with status {status}; it may have run out of memory")
+
+    def close(self) -> None:
+        with self._lock:
+            self._closed = True
+            if self._process is not None:
+                self._process.kill()
+                self._process.wait()
+
+    def _exchange(self, item: object) -> Any:
+        with self._lock:
+            if self._closed:
+                raise EOFError
+            messages = [] if self._process else [pickle.dumps(sys.path), self._setup]
+            # A session of its own keeps Ctrl-C for the parent, which then stops the workers.
+            process = self._process = self._process or subprocess.Popen(
+                [sys.executable, "-P", worker.__file__],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                start_new_session=True,
+            )
+        assert process.stdin and process.stdout
+        for message in (*messages, cloudpickle.dumps((item, self._device))):
+            worker.send(process.stdin, message)
+        return pickle.loads(worker.receive(process.stdout))
+
+    def _stop(self) -> int | None:
+        with self._lock:
+            process, self._process = self._process, None
+        if process is None:
+            return None
+        with contextlib.suppress(OSError), process:
+            process.kill()
+        return process.wait()
+
+
+class LocalPool:
+    def __init__(self, task: Task, devices: list[torch.device], threads: int) -> None:
+        self.size = len(devices)
+        setup = cloudpickle.dumps((plugins(), task, threads))
+        self._workers = [_Worker(setup, device) for device in devices]
+        # Last in, first out: a trickle of items keeps one process warm instead of starting them all.
+        self._idle: queue.LifoQueue[_Worker] = queue.LifoQueue()
+        for member in self._workers:
+            self._idle.put(member)
+        self._threads = ThreadPoolExecutor(self.size)
+
+    def map(self, items: Sequence[Any]) -> Iterator[tuple[int, Any]]:
+        finished: queue.SimpleQueue[Any] = queue.SimpleQueue()
+        futures = (self._threads.submit(self._run, place, item) for place, item in enumerate(items))
+        running = 0
+        for future in futures:
+            future.add_done_callback(finished.put)
+            running += 1
+            if running > 2 * self.size:
+                running -= 1
+                yield finished.get().result()
+        for _ in range(running):
+            yield finished.get().result()
+
+    def close(self) -> None:
+        for member in self._workers:
+            member.close()
+        self._threads.shutdown(cancel_futures=True)
+
+    def _run(self, place: int, item: object) -> tuple[int, Any]:
+        member = self._idle.get()
+        try:
+            return place, member.run(item)
+        finally:
+            self._idle.put(member)

@@ -1,0 +1,68 @@
+"""A worker process. It reads pickled messages from its parent and dies when the parent does."""
+
+import os
+import pickle
+import queue
+import struct
+import sys
+import threading
+import traceback
+from typing import IO
+
+_LENGTH = struct.Struct("<Q")
+
+
+def send(pipe: IO[bytes], message: bytes) -> None:
+    pipe.write(_LENGTH.pack(len(message)))
+    pipe.write(message)
+    pipe.flush()
+
+
+def receive(pipe: IO[bytes]) -> bytes:
+    header = pipe.read(_LENGTH.size)
+    if len(header) == _LENGTH.size:
+        (length,) = _LENGTH.unpack(header)
+        if len(message := pipe.read(length)) == length:
+            return message
+    raise EOFError
+
+
+def _listen(pipe: IO[bytes], inbox: "queue.SimpleQueue[bytes]") -> None:
+    try:
+        while True:
+            inbox.put(receive(pipe))
+    finally:
+        os._exit(0)  # the pipe closes however the parent ends, SIGKILL included
+
+
+def main() -> None:
+    replies = os.fdopen(os.dup(1), "wb")
+    os.dup2(2, 1)  # a plug-in's print() must not corrupt the replies
+    inbox: queue.SimpleQueue[bytes] = queue.SimpleQueue()
+    threading.Thread(target=_listen, args=(os.fdopen(os.dup(0), "rb"), inbox), daemon=True).start()
+    sys.path[:] = pickle.loads(inbox.get())
+
+    import cloudpickle
+
+    from robustnas.core.registry import adopt
+    from robustnas.execution.pool import limit_math_threads, perform
+
+    setup, task = inbox.get(), None
+    while True:
+        message = inbox.get()
+        try:
+            if task is None:
+                components, task, threads = pickle.loads(setup)
+                setup = b""
+                adopt(components)
+                limit_math_threads()
+            item, device = pickle.loads(message)
+            reply = cloudpickle.dumps((perform(task, item, device, threads), None))
+        except Exception as error:
+            error.add_note(traceback.format_exc())
+            reply = cloudpickle.dumps((None, error))
+        send(replies, reply)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,131 @@
+"""Proxy scores, for one model or for a list of architectures."""
+
+import warnings
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+
+from torch import Tensor, nn
+
+from robustnas.core.borrowing import check_batch, check_logits, placement
+from robustnas.core.errors import RobustnessWarning, UsageError
+from robustnas.core.progress import progress
+from robustnas.core.settings import split_names
+from robustnas.data.dataset import Dataset
+from robustnas.data.loading import DEFAULT_DATA, Data, load_data
+from robustnas.evaluators.proxy import ArchScorer
+from robustnas.execution.pool import Lost
+from robustnas.execution.resources import Resources
+from robustnas.jobs.architectures import resolve_arch, skeleton_for
+from robustnas.proxies.base import PROXIES, PopulationProxy, Proxy, Subject, log_rank_sums
+from robustnas.proxies.scoring import Scores, guarded
+from robustnas.runs.folder import RunFolder, open_run
+from robustnas.runs.journal import Journal
+from robustnas.spaces.base import Skeleton
+from robustnas.spaces.catalogue import cost_of
+
+
+@dataclass(frozen=True)
+class ScoreRow:
+    arch: str
+    params: int
+    macs: int
+    scores: dict[str, float | None]
+    """None where the proxy failed; `failures` says why."""
+    failures: dict[str, str] = field(default_factory=dict)
+    seconds: dict[str, float] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class ScoreResult:
+    rows: list[ScoreRow]
+    failures: int
+
+
+def score(model: nn.Module, images: Tensor, labels: Tensor, proxy: str = "default", *, seed: int = 0) -> float:
+    """One proxy's score of any model. A score that cannot be measured raises MeasurementError."""
+    chosen = PROXIES.create(proxy)
+    check_batch(images, labels)
+    if isinstance(chosen, PopulationProxy):
+        message = f"{proxy} ranks networks against each other, so one alone scores 0. Use score_archs."
+        warnings.warn(message, RobustnessWarning, stacklevel=2)
+    device, dtype = placement(model, images)
+    used = slice(chosen.images_needed())
+    subject = Subject(model, images[used].detach().to(device, dtype), labels[used].to(device).long(), seed)
+    subject.needs = chosen.needs
+    guarded(subject, _check_output)
+    return float(guarded(subject, chosen.measure))
+
+
+def _check_output(subject: Subject) -> float:
+    highest = subject.labels.max().expand(min(2, len(subject.labels)))
+    return check_logits(subject.model(subject.images[:2]), highest).shape[1]
+
+
+def create_proxies(names: str | Sequence[str]) -> dict[str, Proxy]:
+    return {name: PROXIES.create(name) for name in split_names(names, "proxy")}
+
+
+def scoring_settings(proxies: dict[str, Proxy], dataset: Dataset, skeleton: Skeleton, seed: int) -> dict[str, object]:
+    return {"proxies": list(proxies.items()), "data": dataset.identity(), "skeleton": skeleton, "seed": seed}
+
+
+def score_rows(
+    archs: Sequence[str], scorer: ArchScorer, skeleton: Skeleton, folder: RunFolder, resources: Resources
+) -> list[ScoreRow]:
+    """Score whichever of `archs` the folder's journal lacks, and return a row for each."""
+    journal = Journal(folder.path)
+    known = {record.pop("arch"): Scores(**record) for record in journal.records()}
+    distinct = list(dict.fromkeys(archs))
+    missing = [arch for arch in distinct if arch not in known]
+    with (
+        resources.pool(scorer, len(missing), cheap=scorer.cheap) as pool,
+        progress("Scoring", len(distinct), len(distinct) - len(missing)) as advance,
+    ):
+        for place, scores in pool.map(missing):
+            if isinstance(scores, Lost):
+                scores = Scores(failures=dict.fromkeys(scorer.proxies, scores.cause))
+            journal.append({"arch": missing[place], **asdict(scores)})
+            known[missing[place]] = scores
+            advance(1)
+    for name in scorer.proxies:
+        ranked = [known[arch] for arch in distinct if name in known[arch].terms]
+        for scores, value in zip(ranked, log_rank_sums([scores.terms[name] for scores in ranked]), strict=True):
+            scores.values[name] = value
+    return [
+        ScoreRow(
+            arch,
+            *cost_of(arch, skeleton)[:2],
+            {name: known[arch].values.get(name) for name in scorer.proxies},
+            known[arch].failures,
+            known[arch].seconds,
+        )
+        for arch in archs
+    ]
+
+
+def score_archs(
+    archs: Sequence[str | Path],
+    proxy: str | Sequence[str] = "default",
+    *,
+    data: Data = DEFAULT_DATA,
+    image_size: int | str | None = None,
+    cells: int | None = None,
+    channels: int | None = None,
+    out: str | Path | None = None,
+    seed: int = 0,
+    device: str | None = None,
+    workers: int | None = None,
+    ray: str | None = None,
+) -> ScoreResult:
+    """The `score` command: each architecture's size and proxy scores, in the order given."""
+    if not archs or isinstance(archs, str):
+        raise UsageError("Give a list of at least one architecture, or a file of them with --archs.")
+    texts, proxies = [resolve_arch(arch) for arch in archs], create_proxies(proxy)
+    resources, dataset = Resources(device, workers, ray), load_data(data, image_size=image_size)
+    skeleton = skeleton_for(None, dataset, cells, channels)
+    with open_run(out, "score", scoring_settings(proxies, dataset, skeleton, seed) | {"archs": texts}) as folder:
+        rows = score_rows(texts, ArchScorer(proxies, dataset.train, skeleton, seed), skeleton, folder, resources)
+        result = ScoreResult(rows, sum(len(row.failures) for row in rows))
+        folder.save_result(result)
+    return result

@@ -1,0 +1,61 @@
+"""Runs proxies on a model, and keeps failures apart from scores."""
+
+import math
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import TypeVar
+
+from robustnas.core.borrowing import evaluating, seeded
+from robustnas.core.errors import MeasurementError, UsageError, first_line
+from robustnas.networks.network import Network
+from robustnas.proxies.base import PopulationProxy, Proxy, Subject
+
+Value = TypeVar("Value")
+DISCONNECTED = "the cell is disconnected: its output does not depend on the image"
+
+
+@dataclass
+class Scores:
+    """By proxy, as typed. Each has a value, terms that await a population, or a failure."""
+
+    values: dict[str, float] = field(default_factory=dict)
+    terms: dict[str, dict[str, float]] = field(default_factory=dict)
+    failures: dict[str, str] = field(default_factory=dict)
+    seconds: dict[str, float] = field(default_factory=dict)
+
+
+def guarded(subject: Subject, measure: Callable[[Subject], Value]) -> Value:
+    """`measure(subject)` with the model and random state protected. NaN and infinity are failures."""
+    if isinstance(subject.model, Network) and not subject.model.graph.connected:
+        raise MeasurementError(DISCONNECTED)
+    with seeded(subject.seed, subject.images.device), evaluating(subject.model):
+        value = measure(subject)
+    for number in value.values() if isinstance(value, dict) else [value]:
+        if not math.isfinite(number):  # type: ignore[arg-type]
+            raise MeasurementError(f"the score is {number}")
+    return value
+
+
+def failure_cause(error: Exception) -> str:
+    """The cause to record for a candidate. A user's mistake is not the candidate's, so it is raised."""
+    if isinstance(error, UsageError):
+        raise error
+    return str(error) if isinstance(error, MeasurementError) else f"{type(error).__name__}: {first_line(error)}"
+
+
+def score_all(subject: Subject, proxies: Mapping[str, Proxy]) -> Scores:
+    """Each proxy is charged the whole time of the passes that it shares."""
+    subject.needs = frozenset().union(*(proxy.needs for proxy in proxies.values()))
+    scores = Scores()
+    for name, proxy in proxies.items():
+        started, subject.seconds_saved = time.perf_counter(), 0.0
+        try:
+            if isinstance(proxy, PopulationProxy):
+                scores.terms[name] = guarded(subject, proxy.terms)
+            else:
+                scores.values[name] = float(guarded(subject, proxy.measure))
+        except Exception as error:
+            scores.failures[name] = failure_cause(error)
+        scores.seconds[name] = time.perf_counter() - started + subject.seconds_saved
+    return scores

@@ -1,0 +1,51 @@
+"""Size as a score: the baseline that every proxy has to beat."""
+
+import abc
+from typing import ClassVar
+
+import torch
+from torch.utils.flop_counter import FlopCounterMode
+
+from robustnas.networks.graph import Graph
+from robustnas.networks.network import Network
+from robustnas.proxies.base import PROXIES, Proxy, Subject
+
+
+def count_macs(subject: Subject) -> int:
+    if isinstance(subject.model, Network):
+        return subject.model.graph.macs
+    with torch.no_grad(), FlopCounterMode(display=False) as counter:
+        subject.model(subject.images[:1])
+    return counter.get_total_flops() // 2
+
+
+class SizeProxy(Proxy):
+    """For an architecture of ours, it needs no network to be built."""
+
+    cheap: ClassVar[bool] = True
+
+    @abc.abstractmethod
+    def of_graph(self, graph: Graph) -> float: ...
+
+    def images_needed(self) -> int:
+        return 1
+
+
+@PROXIES.register("params")
+class Params(SizeProxy):
+    def of_graph(self, graph: Graph) -> float:
+        return graph.params
+
+    def measure(self, subject: Subject) -> float:
+        return sum(parameter.numel() for parameter in subject.model.parameters())
+
+
+@PROXIES.register("macs")
+class Macs(SizeProxy):
+    """Multiply-accumulates of convolutions and linear layers for one image."""
+
+    def of_graph(self, graph: Graph) -> float:
+        return graph.macs
+
+    def measure(self, subject: Subject) -> float:
+        return count_macs(subject)

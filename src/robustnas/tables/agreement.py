@@ -1,0 +1,97 @@
+"""How well scores rank known results. A statistic that is undefined is None."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+import scipy.stats
+from numpy.typing import NDArray
+
+Values = NDArray[np.float64]
+_EQUAL_SIZE = 1.01
+_RESAMPLES = 300
+
+
+@dataclass(frozen=True)
+class Agreement:
+    """Intervals are 95% bootstrap percentiles over rows. Failed scores rank last."""
+
+    kendall: float | None
+    kendall_interval: tuple[float, float] | None
+    spearman: float | None
+    spearman_interval: tuple[float, float] | None
+    kendall_equal_size: float | None
+    """τ-b over the pairs whose parameter counts are within 1% of each other."""
+    kendall_given_clean: float | None
+    """Partial τ, with clean accuracy held fixed."""
+    pick: float | None
+    """The target value of the top-scored row."""
+    failures: int
+    seconds: float
+
+
+def _varies(*columns: Values) -> bool:
+    return all(len(column) > 1 and column.min() < column.max() for column in columns)
+
+
+def kendall(a: Values, b: Values) -> float | None:
+    return float(scipy.stats.kendalltau(a, b).statistic) if _varies(a, b) else None
+
+
+def spearman(a: Values, b: Values) -> float | None:
+    return float(np.corrcoef(scipy.stats.rankdata(a), scipy.stats.rankdata(b))[0, 1]) if _varies(a, b) else None
+
+
+def kendall_equal_size(scores: Values, target: Values, params: Values) -> float | None:
+    order = np.argsort(params)
+    sizes, ranks, target = params[order], scipy.stats.rankdata(scores)[order], target[order]
+    ends = np.searchsorted(sizes, sizes * _EQUAL_SIZE, side="right")
+    totals = np.zeros(3)
+    for row, end in enumerate(ends):
+        a, b = np.sign(ranks[row + 1 : end] - ranks[row]), np.sign(target[row + 1 : end] - target[row])
+        totals += (a * b).sum(), np.abs(a).sum(), np.abs(b).sum()
+    return float(totals[0] / math.sqrt(totals[1] * totals[2])) if totals[1] and totals[2] else None
+
+
+def partial_kendall(scores: Values, target: Values, control: Values) -> float | None:
+    known = ~np.isnan(control)
+    scores, target, control = scores[known], target[known], control[known]
+    direct, first, second = kendall(scores, target), kendall(scores, control), kendall(target, control)
+    if direct is None or first is None or second is None or max(abs(first), abs(second)) > 1 - 1e-9:
+        return None
+    return (direct - first * second) / math.sqrt((1 - first**2) * (1 - second**2))
+
+
+def _interval(
+    statistic: Callable[[Values, Values], float | None], a: Values, b: Values
+) -> tuple[float, float] | None:
+    rng = np.random.default_rng(0)
+    resampled = (statistic(a[rows], b[rows]) for rows in (rng.integers(len(a), size=len(a)) for _ in range(_RESAMPLES)))
+    values = [value for value in resampled if value is not None]
+    if not values:
+        return None
+    low, high = np.percentile(values, [2.5, 97.5])
+    return float(low), float(high)
+
+
+def agreement(scores: Values, target: Values, params: Values, clean: Values | None, seconds: float) -> Agreement:
+    """`scores` holds -inf for a failure. A tie for the top goes to the earliest row."""
+    return Agreement(
+        kendall(scores, target),
+        _interval(kendall, scores, target),
+        spearman(scores, target),
+        _interval(spearman, scores, target),
+        kendall_equal_size(scores, target, params),
+        None if clean is None else partial_kendall(scores, target, clean),
+        float(target[scores.argmax()]) if np.isfinite(scores.max()) else None,
+        int(np.isinf(scores).sum()),
+        seconds,
+    )
+
+
+def nearly_constant(values: Values) -> bool:
+    """Whether one value fills half the rows, or the middle half spans under 0.5% of the largest value."""
+    low, high = np.percentile(values, [25, 75])
+    commonest = np.unique(values, return_counts=True)[1].max()
+    return bool(commonest > len(values) / 2 or high - low < 0.005 * np.abs(values).max())
