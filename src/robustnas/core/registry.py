@@ -65,7 +65,7 @@ class Registry(Generic[Component]):
         if self._discovered:
             return
         self._discovered = True
-        for module in pkgutil.iter_modules(importlib.import_module(self.package).__path__):
+        for module in pkgutil.iter_modules(getattr(importlib.import_module(self.package), "__path__", [])):
             importlib.import_module(f"{self.package}.{module.name}")
         for entry in metadata.entry_points(group=self.package):
             try:
@@ -90,5 +90,5 @@ def plugins() -> list[tuple[str, str, type[Settings]]]:
 def adopt(components: list[tuple[str, str, type[Settings]]]) -> None:
     """Register what `plugins` returned in another process."""
     for package, name, component in components:
-        importlib.import_module(f"{package}.base")
+        importlib.import_module(package if package.count(".") > 1 else f"{package}.base")
         _REGISTRIES[package].register(name)(component)

@@ -21,6 +21,7 @@ class Evaluator(abc.ABC):
     """The size at which candidates are counted."""
     cheap = False
     """Whether a measurement costs less than sending it to another process."""
+    builds_networks = True
     has_bound = False
     has_low_fidelity = False
     ranks_terms = False
@@ -34,7 +35,7 @@ class Evaluator(abc.ABC):
     def __call__(self, request: Request, device: torch.device) -> Outcome:
         started, cost = time.perf_counter(), cost_of(request.arch, self.skeleton)
         try:
-            if not cost.connected:
+            if self.builds_networks and not cost.connected:
                 raise MeasurementError(DISCONNECTED)
             outcome = self.measure(request, device)
             if outcome.score is not None and not math.isfinite(outcome.score):

@@ -43,7 +43,7 @@ def skeleton_for(
 ) -> Skeleton:
     """The size to build at. An output folder brings its own, for which its budget was checked."""
     folder = None if arch is None else _folder(arch)
-    stored = folder.settings.get("skeleton", {}) if folder else {}
+    stored = (folder.result() or {}).get("skeleton", {}) if folder else {}
     return Skeleton(
         len(dataset.classes),
         dataset.image_shape,

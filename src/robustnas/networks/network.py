@@ -47,6 +47,10 @@ class LayerTree(nn.Module):
     def normalised(self, images: Tensor) -> Tensor:
         return images if self.mean is None or self.std is None else (images - self.mean) / self.std
 
+    def use_channels_last(self) -> None:
+        """Store the weights in the layout that makes PyTorch's convolutions fastest."""
+        self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+
     def module_at(self, name: str) -> Any:
         node: Any = self
         for part in name.split("."):

@@ -54,6 +54,7 @@ class Subject:
         model.zero_grad()
         if isinstance(model, Network):
             model.literal = True
+            model.use_channels_last()
         return model
 
     def shared(self, compute: Callable[..., Value], *arguments: Hashable) -> Value:

@@ -79,7 +79,7 @@ def open_run(out: str | Path | None, kind: str, settings: Mapping[str, object]) 
             stack.enter_context(FileLock(path / ".lock", timeout=0))
         except Timeout:
             raise UsageError(f"Another process is using {path}. Wait for it, or choose another --out.") from None
-        if not (path / MANIFEST).exists():
+        if is_new := not (path / MANIFEST).exists():
             if taken := [name for name in _OUR_FILES if (path / name).exists()]:
                 raise UsageError(f"{path} is not a run folder, but holds {some(taken)}. Choose another --out.")
             manifest = {"format": FORMAT, "kind": kind, "settings": settings}
@@ -88,7 +88,13 @@ def open_run(out: str | Path | None, kind: str, settings: Mapping[str, object]) 
         _refuse_other_settings(folder, kind, jsonable(settings))
         for leftover in path.glob(f"{PARTIAL_PREFIX}*"):
             leftover.unlink()
-        yield folder
+        try:
+            yield folder
+        except UsageError:
+            # A mistake found before any work must not tie the folder to the mistaken settings.
+            if is_new and not any(file.name in _OUR_FILES for file in path.rglob("*")):
+                (path / MANIFEST).unlink()
+            raise
 
 
 def _command() -> str | None:

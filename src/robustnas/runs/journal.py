@@ -14,8 +14,8 @@ from robustnas.runs.folder import JOURNAL
 class Journal:
     """A last line without its line break was torn by a crash. It is ignored, then written over."""
 
-    def __init__(self, folder: Path) -> None:
-        self._path = folder / JOURNAL
+    def __init__(self, folder: Path, name: str = JOURNAL) -> None:
+        self._path = folder / name
         self._whole_bytes: int | None = None
 
     def records(self) -> Iterator[dict[str, Any]]:

@@ -74,6 +74,9 @@ class Space(Settings, abc.ABC):
         """The genes of a connected network with the fewest parameters and MACs."""
         return tuple(values[0] for values in self.choices())
 
+    def sample(self, rng: np.random.Generator) -> Genes:
+        return self.repair(tuple(values[rng.integers(len(values))] for values in self.choices()), rng)
+
     def repair(self, genes: Genes, rng: np.random.Generator) -> Genes:
         """Mend genes that break a rule between choices."""
         return genes

@@ -1,0 +1,40 @@
+"""What the benchmark scripts share."""
+
+import argparse
+import platform
+import time
+from pathlib import Path
+
+import torch
+
+from robustnas.core.devices import core_count
+from robustnas.core.progress import show_progress
+
+
+def parser(description: str | None) -> argparse.ArgumentParser:
+    show_progress()
+    options = argparse.ArgumentParser(description=description)
+    options.add_argument(
+        "--inputs", type=Path, default=Path("../shared"), help="the folder with data/ and tables/: see CONTRIBUTING.md"
+    )
+    options.add_argument("--out", type=Path, default=Path("runs/benchmarks"), help="where resumable work is kept")
+    return options
+
+
+def timed(work, *arguments, **options):
+    started = time.perf_counter()
+    result = work(*arguments, **options)
+    return time.perf_counter() - started, result
+
+
+def hardware() -> str:
+    info = Path("/proc/cpuinfo")
+    names = [line for line in info.read_text().splitlines() if "model name" in line] if info.exists() else []
+    processor = names[0].partition(":")[2].strip() if names else platform.processor()
+    return f"{processor}, {core_count()} cores, torch {torch.__version__}"
+
+
+def print_table(header, rows) -> None:
+    print()
+    for row in (header, ["---"] * len(header), *rows):
+        print("| " + " | ".join(map(str, row)) + " |", flush=True)

@@ -1,0 +1,82 @@
+"""The one gradient loop behind every norm and semantic attack."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from robustnas.attacks.base import Attacked, Target, input_gradient, is_correct, per_image
+from robustnas.attacks.threats import Threat, rescaled
+
+Loss = Callable[[Tensor, Tensor], Tensor]
+
+
+def cross_entropy(logits: Tensor, labels: Tensor) -> Tensor:
+    return F.cross_entropy(logits, labels, reduction="sum")
+
+
+def margin(logits: Tensor, labels: Tensor) -> Tensor:
+    """Carlini and Wagner's loss (ES-CRNA-ME, Eq. 4), without the floor that would stop its gradient."""
+    others = logits.scatter(1, labels[:, None], -torch.inf)
+    return (others.amax(dim=1) - logits.gather(1, labels[:, None])[:, 0]).sum()
+
+
+def compacts_after(step: int, device: torch.device) -> bool:
+    """Dropping broken images makes the host wait for an accelerator, so there it is done at steps 1, 2, 4, ..."""
+    return device.type == "cpu" or (step > 0 and step & (step - 1) == 0)
+
+
+@dataclass(frozen=True)
+class Ascent:
+    """Projected steepest ascent (ES-CRNA-ME, Eqs. 3 and 5), with Dong et al.'s momentum if it is not 0."""
+
+    threat: Threat
+    steps: int
+    step: float
+    loss: Loss = cross_entropy
+    momentum: float = 0.0
+
+    def __call__(self, target: Target, start: Tensor | None = None) -> tuple[Attacked, Tensor]:
+        """The attacked images and their perturbations. Without `start`, it begins at the clean images."""
+        images, labels = target.images, target.labels
+        current = torch.zeros_like(images) if start is None else start
+        # `kept` and `survived` cover the whole batch; the rest only its `rows` that are still attacked.
+        kept, survived = current.clone(), target.untouched().survived
+        rows, velocity = torch.arange(len(images), device=images.device), torch.zeros_like(current)
+        for step in range(self.steps + 1):
+            final = step == self.steps
+            if final and target.keep == "last":
+                kept = current
+                break
+            if step == 0 and start is None and self.loss is cross_entropy:
+                gradient = target.clean_gradient()
+            else:
+                point = current.detach().requires_grad_(not final)
+                logits = target.model(self.threat.apply(images, point))
+                if target.keep != "last":
+                    self._record(kept, survived, rows, current, is_correct(logits, labels), target.keep == "worst")
+                if final or (target.keep == "first" and images.is_cpu and not survived.any()):
+                    break
+                gradient = input_gradient(self.loss(logits, labels), point)
+            if self.momentum:
+                gradient = velocity = self.momentum * velocity + rescaled(gradient, _mean_size)
+            current = self.threat.project(images, current + self.step * self.threat.direction(gradient))
+            if target.keep == "first" and compacts_after(step, images.device):
+                alive = survived[rows].nonzero()[:, 0]
+                if not len(alive):
+                    break
+                if len(alive) < len(rows):
+                    rows, images, labels, current, velocity = (t[alive] for t in (rows, images, labels, current, velocity))
+        return Attacked(self.threat.apply(target.images, kept).clamp(0, 1), survived), kept
+
+    @staticmethod
+    def _record(kept: Tensor, survived: Tensor, rows: Tensor, current: Tensor, correct: Tensor, latest: bool) -> None:
+        replaces = survived[rows] | ~correct if latest else survived[rows]
+        kept[rows] = torch.where(per_image(replaces, current), current, kept[rows])
+        survived[rows] &= correct
+
+
+def _mean_size(values: Tensor) -> Tensor:
+    return per_image(values.flatten(1).abs().mean(dim=1), values)

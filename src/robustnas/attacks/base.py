@@ -1,0 +1,107 @@
+"""What an attack is, what it is aimed at, and what it returns."""
+
+import abc
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import ClassVar, Literal, NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from robustnas.core.registry import Registry
+from robustnas.core.settings import Settings
+from robustnas.networks.frozen import Classifier
+
+Keep = Literal["first", "worst", "last"]
+"""Which iterate of an image is returned.
+
+`first`: the first that is misclassified, after which the image leaves the batch. For evaluation.
+`worst`: the last that is misclassified, after every step has run. For examples and transfer.
+`last`: the last, without looking at predictions. For training.
+"""
+
+
+class Attacked(NamedTuple):
+    images: Tensor
+    survived: Tensor
+    """For each image, whether it was classified correctly at every iterate."""
+
+
+def is_correct(logits: Tensor, labels: Tensor) -> Tensor:
+    return (logits.argmax(dim=1) == labels) & logits.isfinite().all(dim=1)
+
+
+def per_image(values: Tensor, like: Tensor) -> Tensor:
+    """N values, shaped to broadcast against `like`."""
+    return values.view(-1, *[1] * (like.ndim - 1))
+
+
+def input_gradient(loss: Tensor, point: Tensor) -> Tensor:
+    """Zero where the model gives no usable gradient; the evaluation warns about that."""
+    if not loss.requires_grad:
+        return torch.zeros_like(point)
+    return torch.autograd.grad(loss, point, materialize_grads=True)[0].nan_to_num(0.0)
+
+
+@dataclass
+class Target:
+    """A frozen model and one batch on its device."""
+
+    model: Classifier
+    images: Tensor
+    labels: Tensor
+    keep: Keep = "first"
+    notes: list[str] = field(default_factory=list)
+    """What the result should say about how the attack was run."""
+    warnings: list[str] = field(default_factory=list)
+    _gradient: Tensor | None = None
+
+    def clean_gradient(self) -> Tensor:
+        """The cross-entropy's gradient at the images, shared by every attack that starts there."""
+        if self._gradient is None:
+            images = self.images.detach().requires_grad_()
+            self._gradient = input_gradient(F.cross_entropy(self.model(images), self.labels, reduction="sum"), images)
+        return self._gradient
+
+    def at(self, images: Tensor, rows: Tensor | slice = slice(None)) -> "Target":
+        """The same model and labels, around `images[rows]`."""
+        return replace(self, images=images[rows], labels=self.labels[rows], _gradient=None)
+
+    @torch.no_grad()
+    def judged(self, images: Tensor) -> Attacked:
+        images = images.detach().clamp(0, 1)
+        return Attacked(images, is_correct(self.model(images), self.labels))
+
+    def untouched(self) -> Attacked:
+        return Attacked(self.images, torch.ones(len(self.images), dtype=torch.bool, device=self.images.device))
+
+
+def on_survivors(so_far: Attacked, attack: Callable[[Tensor], Attacked]) -> Attacked:
+    """`so_far`, with its unbroken rows replaced by what `attack(rows)` makes of them."""
+    rows = so_far.survived.nonzero()[:, 0]
+    if not len(rows):
+        return so_far
+    images, survived = attack(rows)
+    return Attacked(so_far.images.index_copy(0, rows, images), so_far.survived.index_copy(0, rows, survived))
+
+
+class Attack(Settings, abc.ABC):
+    """The global generators are seeded for it, and restored afterwards."""
+
+    needs_colour: ClassVar[bool] = False
+
+    @abc.abstractmethod
+    def run(self, target: Target) -> Attacked: ...
+
+    def applies_to(self, channels: int) -> bool:
+        return channels == 3 or not self.needs_colour
+
+
+ATTACKS: Registry[Attack] = Registry("attack", "robustnas.attacks")
+
+
+@ATTACKS.register("clean")
+class Clean(Attack):
+    def run(self, target: Target) -> Attacked:
+        return target.untouched()

@@ -1,0 +1,100 @@
+"""Attacks bounded in l∞ or l2."""
+
+from typing import Annotated, ClassVar, Literal
+
+import torch
+from pydantic import AfterValidator, AliasChoices, Field
+from torch import Tensor
+
+from robustnas.attacks.ascent import Ascent, Loss, cross_entropy, margin
+from robustnas.attacks.base import ATTACKS, Attack, Attacked, Target, on_survivors
+from robustnas.attacks.threats import Ball, L2Ball, LinfBall
+from robustnas.core.settings import Amount, Count
+
+
+def on_pixel_scale(eps: float) -> float:
+    if eps >= 1:
+        raise ValueError(f"pixels lie in [0, 1], so an l∞ radius must be below 1. Did you mean {eps:g}/255")
+    return eps
+
+
+LinfRadius = Annotated[Amount, AfterValidator(on_pixel_scale)]
+DEFAULT_EPS = 8 / 255
+
+
+@ATTACKS.register("fgsm")
+class Fgsm(Attack):
+    """One signed step of length ε (Goodfellow et al., 2015)."""
+
+    eps: LinfRadius = DEFAULT_EPS
+
+    def run(self, target: Target) -> Attacked:
+        return Ascent(LinfBall(self.eps), 1, self.eps)(target)[0]
+
+
+class Iterative(Attack):
+    ball: ClassVar[type[Ball]] = LinfBall
+
+    eps: Amount
+    steps: Count = 20
+    step: Amount | None = Field(None, validation_alias=AliasChoices("step", "step_size", "alpha"))
+    """By default ε/4, or 2.5·ε/steps if that is longer."""
+    restarts: Count = 1
+    """How many runs there are in all. Those after the first start at random."""
+    start: Literal["random", "clean", "jitter"] = "random"
+    """`jitter` adds 0.001·N(0, 1), as adversarial training in the ZCP paper does."""
+    momentum: Amount = 0.0
+
+    def loss(self) -> Loss:
+        return cross_entropy
+
+    def run(self, target: Target) -> Attacked:
+        threat = self.ball(self.eps)
+        step = self.eps * max(0.25, 2.5 / self.steps) if self.step is None else self.step
+        ascent = Ascent(threat, self.steps, step, self.loss(), self.momentum)
+
+        def restart(rows: Tensor) -> Attacked:
+            return ascent(target.at(target.images, rows), threat.sample(target.images[rows]))[0]
+
+        result = ascent(target, self._first_start(threat, target.images))[0]
+        for _ in range(self.restarts - 1):
+            result = on_survivors(result, restart)
+        return result
+
+    def _first_start(self, threat: Ball, images: Tensor) -> Tensor | None:
+        if self.start == "jitter":
+            return threat.project(images, 0.001 * torch.randn_like(images))
+        return threat.sample(images) if self.start == "random" else None
+
+
+@ATTACKS.register("pgd-linf")
+class PgdLinf(Iterative):
+    """Madry et al. (2018)."""
+
+    eps: LinfRadius = DEFAULT_EPS
+
+
+@ATTACKS.register("pgd-l2")
+class PgdL2(Iterative):
+    ball: ClassVar[type[Ball]] = L2Ball
+    eps: Amount = 0.5
+
+
+@ATTACKS.register("mi-linf")
+class MomentumLinf(PgdLinf):
+    """Dong et al. (2018): m ← μ·m + g / mean|g|."""
+
+    start: Literal["random", "clean", "jitter"] = "clean"
+    momentum: Amount = 1.0
+
+
+@ATTACKS.register("mi-l2")
+class MomentumL2(PgdL2):
+    start: Literal["random", "clean", "jitter"] = "clean"
+    momentum: Amount = 1.0
+
+
+@ATTACKS.register("cw-linf")
+class MarginLinf(PgdLinf):
+    def loss(self) -> Loss:
+        return margin

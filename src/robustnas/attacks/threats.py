@@ -1,0 +1,94 @@
+"""What an attacker may change. Pixel norms and semantic parameters share one interface."""
+
+import abc
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from robustnas.attacks.base import per_image
+
+
+class Threat(abc.ABC):
+    """A perturbation is a tensor with one row an image."""
+
+    @abc.abstractmethod
+    def sample(self, images: Tensor) -> Tensor: ...
+
+    @abc.abstractmethod
+    def direction(self, gradient: Tensor) -> Tensor:
+        """The steepest step of unit length."""
+
+    @abc.abstractmethod
+    def project(self, images: Tensor, perturbation: Tensor) -> Tensor: ...
+
+    @abc.abstractmethod
+    def apply(self, images: Tensor, perturbation: Tensor) -> Tensor: ...
+
+
+@dataclass(frozen=True)
+class Ball(Threat):
+    eps: float
+
+    def apply(self, images: Tensor, perturbation: Tensor) -> Tensor:
+        return images + perturbation
+
+    def _inside_image(self, images: Tensor, perturbation: Tensor) -> Tensor:
+        return perturbation.clamp(-images, 1 - images)
+
+
+class LinfBall(Ball):
+    def sample(self, images: Tensor) -> Tensor:
+        return self.project(images, torch.empty_like(images).uniform_(-self.eps, self.eps))
+
+    def direction(self, gradient: Tensor) -> Tensor:
+        return gradient.sign()
+
+    def project(self, images: Tensor, perturbation: Tensor) -> Tensor:
+        return self._inside_image(images, perturbation.clamp(-self.eps, self.eps))
+
+
+def _lengths(values: Tensor) -> Tensor:
+    return per_image(values.flatten(1).norm(dim=1), values)
+
+
+def rescaled(values: Tensor, size: Callable[[Tensor], Tensor]) -> Tensor:
+    """Each row divided by its `size`. Rows are brought near 1 first, so tiny gradients do not underflow."""
+    tiny = torch.finfo(values.dtype).tiny
+    values = values / per_image(values.flatten(1).abs().amax(dim=1).clamp_min(tiny), values)
+    return values / size(values).clamp_min(tiny)
+
+
+class L2Ball(Ball):
+    def sample(self, images: Tensor) -> Tensor:
+        radii = per_image(images.new_empty(len(images)).uniform_(0, self.eps), images)
+        return self.project(images, radii * self.direction(torch.randn_like(images)))
+
+    def direction(self, gradient: Tensor) -> Tensor:
+        return rescaled(gradient, _lengths)
+
+    def project(self, images: Tensor, perturbation: Tensor) -> Tensor:
+        shrink = (self.eps / _lengths(perturbation).clamp_min(1e-12)).clamp_max(1)
+        return self._inside_image(images, perturbation * shrink)
+
+
+@dataclass(frozen=True)
+class Interval(Threat):
+    """One parameter an image, within `radius` of the value that changes nothing."""
+
+    transform: Callable[[Tensor, Tensor], Tensor]
+    neutral: float
+    radius: float
+
+    def sample(self, images: Tensor) -> Tensor:
+        return images.new_empty(len(images)).uniform_(self.neutral - self.radius, self.neutral + self.radius)
+
+    def direction(self, gradient: Tensor) -> Tensor:
+        return gradient.sign()
+
+    def project(self, images: Tensor, perturbation: Tensor) -> Tensor:
+        return perturbation.clamp(self.neutral - self.radius, self.neutral + self.radius)
+
+    def apply(self, images: Tensor, perturbation: Tensor) -> Tensor:
+        return self.transform(images, perturbation)

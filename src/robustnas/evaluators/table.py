@@ -1,0 +1,60 @@
+"""Looks results up in a benchmark table."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+
+from robustnas.core.errors import MeasurementError, UsageError
+from robustnas.core.progress import log
+from robustnas.core.records import Outcome, Request
+from robustnas.core.seeds import derive_rng
+from robustnas.evaluators.base import Evaluator
+from robustnas.spaces.base import Skeleton, Space
+from robustnas.tables.table import Table
+
+
+class TableEvaluator(Evaluator):
+    """The score is the target column's value, or the mean of several. Isomorphic cells share a row.
+
+    Low fidelity is simulated: each accuracy is redrawn as a binomial share of `low_images` images.
+    """
+
+    cheap = True
+    builds_networks = False
+
+    def __init__(
+        self, table: Table, targets: Sequence[str], space: Space, skeleton: Skeleton, low_images: int, seed: int
+    ) -> None:
+        self.skeleton, self.evaluations = skeleton, tuple(targets)
+        self._space, self._low_images, self._seed = space, low_images, seed
+        columns = {name: table.column(name) for name in targets}
+        values = np.array(list(columns.values()))
+        self._scale = 1.0 if np.nanmax(values) <= 1 else 100.0
+        self.has_low_fidelity = bool(np.nanmin(values) >= 0 and np.nanmax(values) <= 100)
+        if clean := table.clean_column(targets[0]):
+            columns.setdefault("clean", table.column(clean))
+        genes = len(space.choices())
+        rows = [r for r, arch in enumerate(table.archs) if space.recognises(arch) and len(space.encode(arch)) == genes]
+        if not rows:
+            raise UsageError(f"{table.sheet.path} has no architecture of this space. Change --space.")
+        if len(rows) < len(table.archs):
+            log.warning("%d rows of the table are not in this space, and are left out.", len(table.archs) - len(rows))
+        self.rows: dict[str, dict[str, float]] = {}
+        for row in sorted(rows, key=lambda r: (table.archs[r], np.isnan(values[:, r]).sum(), list(values[:, r]))):
+            known = {name: float(column[row]) for name, column in columns.items() if not np.isnan(column[row])}
+            self.rows.setdefault(table.archs[row], known)
+        by_completeness = sorted(self.rows.items(), key=lambda item: len(item[1]))
+        self._by_key = {space.key(arch): known for arch, known in by_completeness}
+
+    def measure(self, request: Request, device: torch.device) -> Outcome:
+        key = self._space.key(request.arch)
+        metrics = self.rows.get(request.arch) or self._by_key.get(key, {})
+        if missing := [name for name in self.evaluations if name not in metrics]:
+            raise MeasurementError(f"the table has no {missing[0]} for it")
+        if request.fidelity == "full":
+            return Outcome(request.arch, score=self.combined(Request(request.arch), metrics), metrics=metrics)
+        rng, images = derive_rng(self._seed, key), self._low_images
+        drawn = {name: rng.binomial(images, metrics[name] / self._scale) for name in self.evaluations}
+        noisy = {name: float(drawn[name] * self._scale / images) for name in self.wanted(request)}
+        return Outcome(request.arch, "low", self.combined(request, noisy), metrics=noisy)

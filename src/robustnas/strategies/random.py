@@ -1,0 +1,13 @@
+"""Random search, as in the ZCP paper."""
+
+from typing import ClassVar
+
+from robustnas.strategies.base import STRATEGIES, Plan, Problem, Strategy, requests_for
+
+
+@STRATEGIES.register("random")
+class RandomSearch(Strategy):
+    needs_every_score: ClassVar[bool] = False
+
+    def plan(self, problem: Problem) -> Plan:
+        yield requests_for(problem.domain.sample(problem.budget, problem.rng, set()))

@@ -1,0 +1,42 @@
+"""From an architecture, a data set and a recipe to a trained network."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from robustnas.core.errors import UsageError
+from robustnas.data.dataset import Dataset
+from robustnas.networks.network import Network
+from robustnas.spaces.base import Skeleton
+from robustnas.spaces.catalogue import cost_of
+from robustnas.spaces.saved import ModelCard
+from robustnas.training.batches import channel_statistics
+from robustnas.training.loop import History, Training, TrainingData
+from robustnas.training.ranks import Ranks
+from robustnas.training.recipes import Recipe
+
+
+@dataclass(frozen=True)
+class Fitter:
+    """All that training needs but the architecture. It holds no test images."""
+
+    data: TrainingData
+    blank_card: ModelCard
+    recipe: Recipe
+    seed: int
+
+    @classmethod
+    def of(cls, dataset: Dataset, skeleton: Skeleton, recipe: Recipe, seed: int) -> "Fitter":
+        mean, std = channel_statistics(dataset.train) if recipe.normalise else (None, None)
+        card = ModelCard("", skeleton, dataset.classes, mean, std, dataset.cropped)
+        return cls(TrainingData(dataset.train, dataset.validation, dataset.flips), card, recipe, seed)
+
+    def card(self, arch: str) -> ModelCard:
+        if not cost_of(arch, self.blank_card.skeleton).connected:
+            raise UsageError(f"{arch} is disconnected: its output does not depend on the image. Choose another.")
+        return replace(self.blank_card, arch=arch)
+
+    def fit(
+        self, arch: str, ranks: Ranks, checkpoint: Path | None = None, label: str | None = None
+    ) -> tuple[Network, History]:
+        network = self.card(arch).network(self.seed, auxiliary=self.recipe.auxiliary > 0)
+        return network, Training(network, self.data, self.recipe, self.seed, ranks, checkpoint).run(label)
