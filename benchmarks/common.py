@@ -15,9 +15,14 @@ def parser(description: str | None) -> argparse.ArgumentParser:
     show_progress()
     options = argparse.ArgumentParser(description=description)
     options.add_argument(
-        "--inputs", type=Path, default=Path("../shared"), help="the folder with data/ and tables/: see CONTRIBUTING.md"
+        "--inputs",
+        type=Path,
+        default=Path("../shared"),
+        help="the folder with data/ and tables/: see CONTRIBUTING.md",
     )
-    options.add_argument("--out", type=Path, default=Path("runs/benchmarks"), help="where resumable work is kept")
+    options.add_argument(
+        "--out", type=Path, default=Path("runs/benchmarks"), help="where resumable work is kept"
+    )
     return options
 
 

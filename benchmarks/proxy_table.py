@@ -14,7 +14,9 @@ from robustnas.tables.loading import load_table
 SAMPLE = 300
 # Smaller than the references' settings, to fit the table in an hour of one core.
 REDUCED = {"zen": ":repeats=2", "swap": ":repeats=2", "grasp": ":batch=16", "az-nas": ":batch=16"}
-SUITE_ZERO = {"naswot": "nwot", "jacob_cov": "jacov"} | {n: n for n in ("synflow", "snip", "grad_norm", "fisher")}
+SUITE_ZERO = {"naswot": "nwot", "jacob_cov": "jacov"} | {
+    n: n for n in ("synflow", "snip", "grad_norm", "fisher")
+}
 
 
 def held_out(arch: str) -> bool:
@@ -29,12 +31,17 @@ def sampled(archs: list[str]) -> list[str]:
 
 def joined_table(tables, path):
     """Both NAS-Bench-201 benchmarks in one file, so that each network is scored once."""
-    trained, standard = load_table(tables / "nasrobbench201_cifar10.csv"), load_table(tables / "nb201r_cifar10.csv")
+    trained, standard = (
+        load_table(tables / "nasrobbench201_cifar10.csv"),
+        load_table(tables / "nb201r_cifar10.csv"),
+    )
     fgsm = dict(zip(standard.archs, standard.column("fgsm_eps8"), strict=True))
     path.parent.mkdir(parents=True, exist_ok=True)
     with path.open("w", newline="") as file:
         rows = zip(trained.archs, trained.column("clean"), trained.column("pgd_eps8"), strict=True)
-        csv.writer(file).writerows([("arch", "clean", "pgd_eps8", "fgsm_eps8"), *((*r, fgsm[r[0]]) for r in rows)])
+        csv.writer(file).writerows(
+            [("arch", "clean", "pgd_eps8", "fgsm_eps8"), *((*r, fgsm[r[0]]) for r in rows)]
+        )
     return trained.archs
 
 
@@ -52,24 +59,63 @@ def main() -> None:
     published = [name + REDUCED.get(name, "") for name in PROXIES.names() if name != "default"]
     rows, scores = {}, {}
     for group, names in (("published", published), ("default", ["default"])):
-        large = correlate(out / "nb201.csv", "pgd_eps8,fgsm_eps8", names, sample=SAMPLE, out=out / f"nb201-{group}", **common)
+        large = correlate(
+            out / "nb201.csv",
+            "pgd_eps8,fgsm_eps8",
+            names,
+            sample=SAMPLE,
+            out=out / f"nb201-{group}",
+            **common,
+        )
         tiny = correlate(
-            tables / "tiny_robustbench.csv", "pgd_eps8", names, cells=8, channels=16, out=out / f"tiny-{group}", **common
+            tables / "tiny_robustbench.csv",
+            "pgd_eps8",
+            names,
+            cells=8,
+            channels=16,
+            out=out / f"tiny-{group}",
+            **common,
         )
         scores |= large.points["scores"]
         for name in names:
             first, second, third = large.proxies[name], large.targets["fgsm_eps8"][name], tiny.proxies[name]
-            figures = first.kendall, first.kendall_equal_size, first.kendall_given_clean, first.pick, second.kendall
+            figures = (
+                first.kendall,
+                first.kendall_equal_size,
+                first.kendall_given_clean,
+                first.pick,
+                second.kendall,
+            )
             rows[name] = [*map(figure, (*figures, third.kendall, third.pick, first.seconds)), first.failures]
-    header = ["Proxy", "RobBench τ", "Equal size", "Given clean", "Pick", "201-R τ", "Tiny τ", "Pick", "Seconds", "Failed"]
-    print_table(header, [[f"`{name}`", *row] for name, row in sorted(rows.items(), key=lambda item: -float(item[1][0]))])
+    header = [
+        "Proxy",
+        "RobBench τ",
+        "Equal size",
+        "Given clean",
+        "Pick",
+        "201-R τ",
+        "Tiny τ",
+        "Pick",
+        "Seconds",
+        "Failed",
+    ]
+    print_table(
+        header,
+        [[f"`{name}`", *row] for name, row in sorted(rows.items(), key=lambda item: -float(item[1][0]))],
+    )
 
     suite = load_table(tables / "suite_zero_nb201_cifar10.csv")
     row_of = {arch: row for row, arch in enumerate(suite.archs)}
-    both = [place for place, arch in enumerate(archs) if arch in row_of and scores["params"][place] is not None][:100]
+    both = [
+        place for place, arch in enumerate(archs) if arch in row_of and scores["params"][place] is not None
+    ][:100]
     theirs = [row_of[archs[place]] for place in both]
     agreements = [
-        figure(spearman(np.array([scores[ours][place] for place in both], dtype=float), suite.column(column)[theirs]))
+        figure(
+            spearman(
+                np.array([scores[ours][place] for place in both], dtype=float), suite.column(column)[theirs]
+            )
+        )
         for ours, column in SUITE_ZERO.items()
     ]
     print_table(["Networks", *SUITE_ZERO], [[len(both), *agreements]])

@@ -56,7 +56,9 @@ class Ascent:
                 point = current.detach().requires_grad_(not final)
                 logits = target.model(self.threat.apply(images, point))
                 if target.keep != "last":
-                    self._record(kept, survived, rows, current, is_correct(logits, labels), target.keep == "worst")
+                    self._record(
+                        kept, survived, rows, current, is_correct(logits, labels), target.keep == "worst"
+                    )
                 if final or (target.keep == "first" and images.is_cpu and not survived.any()):
                     break
                 gradient = input_gradient(self.loss(logits, labels), point)
@@ -68,11 +70,15 @@ class Ascent:
                 if not len(alive):
                     break
                 if len(alive) < len(rows):
-                    rows, images, labels, current, velocity = (t[alive] for t in (rows, images, labels, current, velocity))
+                    rows, images, labels, current, velocity = (
+                        t[alive] for t in (rows, images, labels, current, velocity)
+                    )
         return Attacked(self.threat.apply(target.images, kept).clamp(0, 1), survived), kept
 
     @staticmethod
-    def _record(kept: Tensor, survived: Tensor, rows: Tensor, current: Tensor, correct: Tensor, latest: bool) -> None:
+    def _record(
+        kept: Tensor, survived: Tensor, rows: Tensor, current: Tensor, correct: Tensor, latest: bool
+    ) -> None:
         replaces = survived[rows] | ~correct if latest else survived[rows]
         kept[rows] = torch.where(per_image(replaces, current), current, kept[rows])
         survived[rows] &= correct

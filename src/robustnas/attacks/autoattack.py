@@ -41,7 +41,9 @@ class ApgdCe(Attack):
     def run(self, target: Target) -> Attacked:
         if self.eps == 0:
             return target.untouched()
-        return on_survivors(target.untouched(), functools.partial(_run_part, self._library(target).apgd, target))
+        return on_survivors(
+            target.untouched(), functools.partial(_run_part, self._library(target).apgd, target)
+        )
 
     def _library(self, target: Target) -> Any:
         """The standard version's four attacks. We run them in turn, since its driver clears Python's trace hook."""
@@ -71,7 +73,9 @@ class StandardAutoAttack(ApgdCe):
         if classes < 4:
             target.notes.append("autoattack: targeted APGD-DLR needs four classes, and was left out.")
         if (self.steps, self.queries) != (100, 5000):
-            target.notes.append("autoattack: its steps or queries were changed, so it is not the standard version.")
+            target.notes.append(
+                "autoattack: its steps or queries were changed, so it is not the standard version."
+            )
         result = target.untouched()
         for part in (library.apgd, *[library.apgd_targeted] * (classes >= 4), library.fab):
             result = on_survivors(result, functools.partial(_run_part, part, target))

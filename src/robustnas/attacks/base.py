@@ -61,7 +61,9 @@ class Target:
         """The cross-entropy's gradient at the images, shared by every attack that starts there."""
         if self._gradient is None:
             images = self.images.detach().requires_grad_()
-            self._gradient = input_gradient(F.cross_entropy(self.model(images), self.labels, reduction="sum"), images)
+            self._gradient = input_gradient(
+                F.cross_entropy(self.model(images), self.labels, reduction="sum"), images
+            )
         return self._gradient
 
     def at(self, images: Tensor, rows: Tensor | slice = slice(None)) -> "Target":
@@ -74,7 +76,9 @@ class Target:
         return Attacked(images, is_correct(self.model(images), self.labels))
 
     def untouched(self) -> Attacked:
-        return Attacked(self.images, torch.ones(len(self.images), dtype=torch.bool, device=self.images.device))
+        return Attacked(
+            self.images, torch.ones(len(self.images), dtype=torch.bool, device=self.images.device)
+        )
 
 
 def on_survivors(so_far: Attacked, attack: Callable[[Tensor], Attacked]) -> Attacked:

@@ -63,8 +63,14 @@ class Chain:
             point, images = logits.detach().requires_grad_(), self.target.images[rows]
             for weights in sinkhorn(point):
                 parts = zip(weights, self.ascents, self.perturbations, strict=True)
-                images = torch.stack([w * a.threat.apply(images, p[rows]) for w, a, p in parts]).sum(dim=0).clamp(0, 1)
-            gradient = input_gradient(cross_entropy(self.target.model(images), self.target.labels[rows]), point)
+                images = (
+                    torch.stack([w * a.threat.apply(images, p[rows]) for w, a, p in parts])
+                    .sum(dim=0)
+                    .clamp(0, 1)
+                )
+            gradient = input_gradient(
+                cross_entropy(self.target.model(images), self.target.labels[rows]), point
+            )
             logits = logits + gradient / gradient.abs().max().clamp_min(1e-20)
         return logits
 
@@ -81,7 +87,9 @@ def best_untried_order(logits: Tensor, tried: set[Order]) -> Order:
     scores = logits.cpu().float()
     for attempt in range(20):
         shaken = scores + 0.25 * attempt * torch.randn_like(scores)
-        order = tuple(int(part) for part in scipy.optimize.linear_sum_assignment(shaken.numpy(), maximize=True)[1])
+        order = tuple(
+            int(part) for part in scipy.optimize.linear_sum_assignment(shaken.numpy(), maximize=True)[1]
+        )
         if order not in tried:
             break
     return order

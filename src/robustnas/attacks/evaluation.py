@@ -60,7 +60,9 @@ def clean_correct(model: Classifier, images: Tensor, labels: Tensor) -> Tensor:
     with torch.no_grad():
         logits = check_logits(model(images), labels)
     if not logits.isfinite().all():
-        raise MeasurementError("The model's logits on clean images are not finite. Check its weights and its input.")
+        raise MeasurementError(
+            "The model's logits on clean images are not finite. Check its weights and its input."
+        )
     return is_correct(logits, labels)
 
 
@@ -70,7 +72,13 @@ def attack_seed(seed: int, attack: Attack) -> int:
 
 
 def survival(
-    model: Classifier, images: Tensor, labels: Tensor, attacks: Mapping[str, Attack], seed: int, *, inspect: bool = False
+    model: Classifier,
+    images: Tensor,
+    labels: Tensor,
+    attacks: Mapping[str, Attack],
+    seed: int,
+    *,
+    inspect: bool = False,
 ) -> list[Survival]:
     """One record for the batch, or several if it had to be split to fit the device."""
 
@@ -112,21 +120,27 @@ def wilson_interval(successes: int, total: int) -> tuple[float, float]:
 
 def accuracies(batches: list[Survival]) -> dict[str, float]:
     total = sum(len(batch.clean) for batch in batches)
-    return {name: sum(batch.attacks[name].count("1") for batch in batches) / total for name in batches[0].attacks}
+    return {
+        name: sum(batch.attacks[name].count("1") for batch in batches) / total for name in batches[0].attacks
+    }
 
 
 def accuracies_on(
     model: Classifier, batches: Iterable[tuple[Tensor, Tensor]], attacks: Mapping[str, Attack], seed: int
 ) -> dict[str, float]:
     """Just the accuracies, for validation and search."""
-    measured = (survival(model, *batch, attacks, derive_seed(seed, place)) for place, batch in enumerate(batches))
+    measured = (
+        survival(model, *batch, attacks, derive_seed(seed, place)) for place, batch in enumerate(batches)
+    )
     return accuracies([record for records in measured for record in records])
 
 
 def summarise(batches: list[Survival], attacks: Mapping[str, Attack], seed: int) -> Evaluation:
     measured, total = accuracies(batches), sum(len(batch.clean) for batch in batches)
     clean = sum(batch.clean.count("1") for batch in batches) / total
-    robust = sum("0" not in flags for b in batches for flags in zip(b.clean, *b.attacks.values(), strict=True))
+    robust = sum(
+        "0" not in flags for b in batches for flags in zip(b.clean, *b.attacks.values(), strict=True)
+    )
     accuracy = {name: measured.get(name) for name in attacks}
     warnings = [text for batch in batches for text in batch.warnings]
     return Evaluation(

@@ -29,10 +29,14 @@ def clearly_lower(first: float, second: float, images: int) -> bool:
     return second - first > max(_CLEAR_GAP, 1.5 / images)
 
 
-def result_warnings(attacks: Mapping[str, Attack], accuracy: Mapping[str, float | None], images: int) -> Iterator[str]:
+def result_warnings(
+    attacks: Mapping[str, Attack], accuracy: Mapping[str, float | None], images: int
+) -> Iterator[str]:
     for single, fgsm in attacks.items():
         for iterated, pgd in attacks.items():
             one, many = accuracy[single], accuracy[iterated]
-            comparable = isinstance(fgsm, Fgsm) and isinstance(pgd, PgdLinf) and pgd.eps >= fgsm.eps and pgd.steps > 1
+            comparable = (
+                isinstance(fgsm, Fgsm) and isinstance(pgd, PgdLinf) and pgd.eps >= fgsm.eps and pgd.steps > 1
+            )
             if comparable and one is not None and many is not None and clearly_lower(one, many, images):
                 yield f"One step ({single}) beat many ({iterated}). Gradients may be masked, {OVERSTATED}."

@@ -61,7 +61,9 @@ class Comprehensive(Suite):
         return ["clean", *semantic, *(at_radius(name, self.eps) for name in linf), *l2]
 
 
-def choose_attacks(attacks: str | Sequence[str] | None, suite: str | None, default: str = "quick") -> dict[str, Attack]:
+def choose_attacks(
+    attacks: str | Sequence[str] | None, suite: str | None, default: str = "quick"
+) -> dict[str, Attack]:
     """The attacks by their text as typed."""
     if attacks is not None and suite is not None:
         raise UsageError("Give either a list of attacks or a suite, not both.")

@@ -31,7 +31,9 @@ def scale_saturation(images: Tensor, factors: Tensor) -> Tensor:
     value, chroma = _value_and_chroma(images)
     factors = per_image(factors, images)
     saturates = factors * chroma > value
-    return value - (value - images) * torch.where(saturates, value / torch.where(saturates, chroma, 1), factors)
+    return value - (value - images) * torch.where(
+        saturates, value / torch.where(saturates, chroma, 1), factors
+    )
 
 
 def rotate(images: Tensor, degrees: Tensor) -> Tensor:
@@ -40,7 +42,9 @@ def rotate(images: Tensor, degrees: Tensor) -> Tensor:
     cos, sin, zero = angles.cos(), angles.sin(), torch.zeros_like(angles)
     aspect = images.shape[2] / images.shape[3]
     matrices = torch.stack([cos, -sin * aspect, zero, sin / aspect, cos, zero], dim=1).view(-1, 2, 3)
-    return F.grid_sample(images, F.affine_grid(matrices, list(images.shape), align_corners=False), align_corners=False)
+    return F.grid_sample(
+        images, F.affine_grid(matrices, list(images.shape), align_corners=False), align_corners=False
+    )
 
 
 def shift_brightness(images: Tensor, amounts: Tensor) -> Tensor:

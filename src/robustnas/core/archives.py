@@ -48,9 +48,13 @@ def _unpack(archive: Path, folder: Path) -> None:
         relative = PurePosixPath(name.replace("\\", "/"))
         target = folder.joinpath(*relative.parts)
         if relative.is_absolute() or not target.resolve().is_relative_to(folder.resolve()):
-            raise UsageError(f"{archive} holds {excerpt(name)}, which points outside its folder. Do not trust it.")
+            raise UsageError(
+                f"{archive} holds {excerpt(name)}, which points outside its folder. Do not trust it."
+            )
         if size > shutil.disk_usage(folder).free:
-            raise UsageError(f"{archive} does not fit in {folder.parent}. Set ROBUSTNAS_CACHE to a larger disk.")
+            raise UsageError(
+                f"{archive} does not fit in {folder.parent}. Set ROBUSTNAS_CACHE to a larger disk."
+            )
         target.parent.mkdir(parents=True, exist_ok=True)
         with source, target.open("wb") as file:
             shutil.copyfileobj(source, file)

@@ -1,8 +1,12 @@
 """What strategies ask for and evaluators answer."""
 
 import math
-from dataclasses import dataclass, field
-from typing import Literal
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, field, replace
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
 
 Fidelity = Literal["full", "low", "bound"]
 Status = Literal["scored", "bounded", "failed"]
@@ -33,11 +37,19 @@ class Outcome:
     passes: int = 0
     """Images sent forward plus images sent backward, where the evaluator counts them."""
 
+    @classmethod
+    def from_record(cls, record: dict[str, Any]) -> "Outcome":
+        return cls(**{key: value for key, value in record.items() if key != "status"})
+
+    def record(self) -> dict[str, Any]:
+        """Its line in a journal."""
+        return {"status": self.status, **asdict(self)}
+
     @property
     def status(self) -> Status:
         if self.failure is not None:
             return "failed"
-        return "bounded" if self.score is None else "scored"
+        return "bounded" if self.fidelity == "bound" else "scored"
 
     @property
     def merit(self) -> float:
@@ -48,3 +60,24 @@ class Outcome:
 def best_first(outcomes: list[Outcome]) -> list[Outcome]:
     """Ties go to the smaller network, then by text, so that arrival order never matters."""
     return sorted(outcomes, key=lambda outcome: (-outcome.merit, outcome.params or 0, outcome.arch))
+
+
+def average_ranks(values: Sequence[float]) -> NDArray[np.float64]:
+    """From 1, with ties sharing their mean. Workers would spend half a second importing scipy.stats for this."""
+    ordered = np.sort(values)
+    return (np.searchsorted(ordered, values, "left") + np.searchsorted(ordered, values, "right") + 1) / 2
+
+
+def log_rank_sums(population: Sequence[Mapping[str, float]]) -> list[float]:
+    """Σ ln(rank / n) over the terms, for each member."""
+    total = np.zeros(len(population))
+    for name in sorted({name for terms in population for name in terms}):
+        ranks = average_ranks([terms.get(name, -np.inf) for terms in population])
+        total += np.log(ranks / len(population))
+    return [float(value) for value in total]
+
+
+def ranked_by_terms(outcomes: list[Outcome]) -> list[Outcome]:
+    """`outcomes`, with the log-rank sum of their metrics as the score of all that did not fail."""
+    scores = iter(log_rank_sums([outcome.metrics for outcome in outcomes if outcome.failure is None]))
+    return [outcome if outcome.failure else replace(outcome, score=next(scores)) for outcome in outcomes]

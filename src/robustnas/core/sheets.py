@@ -74,7 +74,9 @@ class Sheet:
 
     def numbers(self, name: str) -> NDArray[np.float64]:
         """A column's values, with NaN where a cell is empty. A percent sign is dropped, not applied."""
-        cells = ["" if text.casefold() in _MISSING else text.translate(_NUMBER_NOISE) for text in self.texts(name)]
+        cells = [
+            "" if text.casefold() in _MISSING else text.translate(_NUMBER_NOISE) for text in self.texts(name)
+        ]
         decimal_comma = self._has_decimal_comma(name, cells)
         values = np.full(len(cells), math.nan)
         for place, cell in enumerate(cells):
@@ -82,7 +84,9 @@ class Sheet:
                 plain = cell.replace(".", "").replace(",", ".") if decimal_comma else cell.replace(",", "")
                 values[place] = float(plain or "nan")
             except ValueError:
-                raise self.fault(place, f"{excerpt(cell)} in {name!r} is not a number. Mend or empty it") from None
+                raise self.fault(
+                    place, f"{excerpt(cell)} in {name!r} is not a number. Mend or empty it"
+                ) from None
         return values
 
     def fault(self, row: int, cause: str) -> UsageError:
@@ -98,7 +102,9 @@ class Sheet:
             if points or any(cells[place].count(",") > 1 for place in commas):
                 return False
             if self.delimiter == "," and len(commas) < sum(map(bool, cells)):
-                raise self.fault(commas[0], f"{cells[commas[0]]} in {name!r} is ambiguous. Use a decimal point")
+                raise self.fault(
+                    commas[0], f"{cells[commas[0]]} in {name!r} is ambiguous. Use a decimal point"
+                )
         elif points:
             raise self.fault(points[0], f"{name!r} mixes decimal points with decimal commas. Use one kind")
         return True
@@ -137,7 +143,9 @@ def _parse(path: Path, text: str, skipped_lines: int, delimiter: str) -> Sheet:
                 raise UsageError(f"{path} is over the limit of {limits.TABLE_ROWS:,} rows. Use a part of it.")
             sheet.rows.append(row[:width] + [""] * (width - len(row)))
     except csv.Error as error:
-        raise UsageError(f"{path}, line {skipped_lines + reader.line_num}: {error}. Check its quotes.") from None
+        raise UsageError(
+            f"{path}, line {skipped_lines + reader.line_num}: {error}. Check its quotes."
+        ) from None
     if not sheet.rows:
         raise UsageError(f"{path} has a header but no rows.")
     return sheet

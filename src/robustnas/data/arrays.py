@@ -18,7 +18,9 @@ def checked_split(origin: Path, images: NDArray[Any], labels: NDArray[Any]) -> S
     """Arrays as a split. Images are N×H×W, N×H×W×C or N×C×H×W; bytes, or floats in [0, 1]."""
     images = images[..., None] if images.ndim == 3 else images
     if images.ndim != 4 or not images.size or images.dtype.kind not in "uif":
-        raise UsageError(f"{origin} must hold numeric images shaped N×H×W×C, not {images.dtype} {images.shape}.")
+        raise UsageError(
+            f"{origin} must hold numeric images shaped N×H×W×C, not {images.dtype} {images.shape}."
+        )
     if images.shape[1] in (1, 3) and images.shape[3] > 4:
         images = images.transpose(0, 2, 3, 1)
     if images.dtype != np.uint8:
@@ -26,11 +28,17 @@ def checked_split(origin: Path, images: NDArray[Any], labels: NDArray[Any]) -> S
         if images.dtype.kind == "f" and low >= 0 and high <= 1:
             images = np.rint(images * 255)
         elif not (low >= 0 and high <= 255 and np.array_equal(images, np.rint(images))):
-            raise UsageError(f"{origin} has pixels from {low:g} to {high:g}. Save bytes, or floats in [0, 1].")
+            raise UsageError(
+                f"{origin} has pixels from {low:g} to {high:g}. Save bytes, or floats in [0, 1]."
+            )
     labels = labels[:, 0] if labels.shape[1:] == (1,) else labels
     if labels.shape != images.shape[:1]:
-        raise UsageError(f"{origin} has {len(images)} images but labels shaped {labels.shape}. Give one an image.")
-    if labels.dtype.kind not in "uifb" or not np.all((labels >= 0) & (labels < limits.CLASSES) & (labels % 1 == 0)):
+        raise UsageError(
+            f"{origin} has {len(images)} images but labels shaped {labels.shape}. Give one an image."
+        )
+    if labels.dtype.kind not in "uifb" or not np.all(
+        (labels >= 0) & (labels < limits.CLASSES) & (labels % 1 == 0)
+    ):
         raise UsageError(f"{origin} must have whole numbers from 0 to {limits.CLASSES - 1:,} as labels.")
     return Split.of(np.ascontiguousarray(images, dtype=np.uint8), labels)
 
@@ -54,7 +62,9 @@ def _read_npz(path: Path) -> Split:
             found = {name: arrays[name] for name in ("images", "labels") if name in arrays}
             names = list(arrays)
     except (zipfile.BadZipFile, ValueError, EOFError, zlib.error) as error:
-        raise UsageError(f"{path} is not a readable .npz file ({first_line(error)}). Save it again.") from None
+        raise UsageError(
+            f"{path} is not a readable .npz file ({first_line(error)}). Save it again."
+        ) from None
     if len(found) < 2:
         raise UsageError(f"{path} must hold arrays named images and labels, but holds {', '.join(names)}.")
     return checked_split(path, found["images"], found["labels"])

@@ -59,7 +59,9 @@ def from_entries(origin: Path, entries: Sequence[Entry], wanted: Wanted, *, crop
             names.setdefault(label_key(entry.label), unicodedata.normalize("NFC", entry.label))
     if len(names) < 2:
         unreadable = f" These could not be read: {some(failures.values(), 3)}." if failures else ""
-        raise UsageError(f"{origin} needs training pictures of two or more classes, but has {len(names)}.{unreadable}")
+        raise UsageError(
+            f"{origin} needs training pictures of two or more classes, but has {len(names)}.{unreadable}"
+        )
     if strangers := sorted({entry.label for entry in usable if label_key(entry.label) not in names}):
         raise UsageError(f"{origin} has no training pictures of the classes {some(strangers)}. Add some.")
     order = sorted(names, key=int) if all(name.isdecimal() for name in names) else sorted(names)

@@ -23,7 +23,9 @@ def pictures_under(folder: Path) -> list[str]:
     visited = set()
     for root, folders, files in os.walk(folder.resolve(), followlinks=True):
         visited.add(Path(root).resolve())
-        folders[:] = [name for name in folders if not _hidden(name) and Path(root, name).resolve() not in visited]
+        folders[:] = [
+            name for name in folders if not _hidden(name) and Path(root, name).resolve() not in visited
+        ]
         found += [f"{root}{os.sep}{name}" for name in files if is_picture(name)]
     return sorted(found)
 
@@ -39,8 +41,12 @@ def read_folder(folder: Path, wanted: Wanted) -> Source:
     if not parts:  # a class may be called "train"
         return from_entries(folder, class_entries(folder, "train"), wanted)
     if all(role != "train" for _, role in parts):
-        raise UsageError(f"{folder} has a {parts[0][0].name} folder, but no train folder of classes. Add one.")
+        raise UsageError(
+            f"{folder} has a {parts[0][0].name} folder, but no train folder of classes. Add one."
+        )
     for other in subfolders(folder):
         if other not in dict(parts):
             log.warning("%s is not a train, val or test folder of classes, and is left out.", other)
-    return from_entries(folder, [entry for part, role in parts for entry in class_entries(part, role)], wanted)
+    return from_entries(
+        folder, [entry for part, role in parts for entry in class_entries(part, role)], wanted
+    )

@@ -22,16 +22,22 @@ def _read(folder: Path, name: str) -> Pixels:
         shape = np.frombuffer(raw, dtype=">u4", count=raw[3], offset=4)
         return np.frombuffer(raw, dtype=np.uint8, offset=4 + 4 * raw[3]).reshape(shape)
     except (OSError, ValueError, EOFError, IndexError, zlib.error) as error:
-        raise UsageError(f"{path} is missing or is not an IDX file ({first_line(error)}). Download it.") from None
+        raise UsageError(
+            f"{path} is missing or is not an IDX file ({first_line(error)}). Download it."
+        ) from None
 
 
 def read_idx(folder: Path) -> Source | None:
     if not any(folder.glob("train-images-idx3-ubyte*")):
         return None
     train, test = (
-        checked_split(folder, _read(folder, f"{part}-images-idx3-ubyte"), _read(folder, f"{part}-labels-idx1-ubyte"))
+        checked_split(
+            folder, _read(folder, f"{part}-images-idx3-ubyte"), _read(folder, f"{part}-labels-idx1-ubyte")
+        )
         for part in ("train", "t10k")
     )
     # The files do not say whether they hold clothes or digits; only the folder's name does.
     fashion = "fashion" in "".join(folder.resolve().parts[-2:]).lower()
-    return Source(train, test, class_names((FASHION_MINI if fashion else folder) / "classes.txt", train, test))
+    return Source(
+        train, test, class_names((FASHION_MINI if fashion else folder) / "classes.txt", train, test)
+    )

@@ -54,7 +54,9 @@ def read_imagenet(folder: Path, wanted: Wanted) -> Source | None:
     if validation is None:
         raise UsageError(f"{root} needs a val folder, or ILSVRC2012_img_val.tar.")
     entries += class_entries(validation, "test") if subfolders(validation) else _labelled(folder, validation)
-    return from_entries(folder, entries, Wanted(wanted.size or (224, 224), wanted.channels or 3), cropped=True)
+    return from_entries(
+        folder, entries, Wanted(wanted.size or (224, 224), wanted.channels or 3), cropped=True
+    )
 
 
 def _part(root: Path, name: str) -> Path | None:
@@ -75,7 +77,9 @@ def _labelled(folder: Path, validation: Path) -> list[Entry]:
         numbers = read_text(data / "ILSVRC2012_validation_ground_truth.txt").split()
         synsets = scipy.io.loadmat(str(data / "meta.mat"), squeeze_me=True)["synsets"]
         ids = {str(int(synset[0])): str(synset[1]) for synset in synsets}
-        labels = {f"ILSVRC2012_val_{place:08}": ids.get(number, "") for place, number in enumerate(numbers, 1)}
+        labels = {
+            f"ILSVRC2012_val_{place:08}": ids.get(number, "") for place, number in enumerate(numbers, 1)
+        }
     else:
         raise UsageError(f"The pictures in {validation} have no labels. Put {archive.name} in {folder}.")
     entries = [Entry(path, labels.get(Path(path).stem, ""), "test") for path in pictures_under(validation)]

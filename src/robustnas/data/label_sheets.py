@@ -49,7 +49,9 @@ def read_label_sheet(path: Path, wanted: Wanted) -> Source:
 def _located(sheet: Sheet, file: str) -> str:
     """The file beside the sheet or in its images folder, however its slashes and accents were saved."""
     slashed = file.replace("\\", "/")
-    spellings = dict.fromkeys([file, slashed, *(unicodedata.normalize(form, slashed) for form in ("NFC", "NFD"))])
+    spellings = dict.fromkeys(
+        [file, slashed, *(unicodedata.normalize(form, slashed) for form in ("NFC", "NFD"))]
+    )
     home = sheet.path.resolve().parent
     candidates = [folder / name for folder in (home, home / "images") for name in spellings]
     return str(next((path for path in candidates if path.is_file()), candidates[0]))

@@ -68,9 +68,13 @@ def load_data(
     if validation is None:
         train, validation = hold_out(train, 0.1, max(5_000, 10 * len(source.classes)), split_seed)
     if min(len(validation), len(test)) == 0 or len(source.classes) < 2:
-        raise UsageError(f"{data} is too small to split. It needs two classes, and three or more images of each.")
+        raise UsageError(
+            f"{data} is too small to split. It needs two classes, and three or more images of each."
+        )
     if test.image_shape != train.image_shape:
-        raise UsageError(f"{data} has training images of {train.image_shape} but test images of {test.image_shape}.")
+        raise UsageError(
+            f"{data} has training images of {train.image_shape} but test images of {test.image_shape}."
+        )
     symbols = all(len(name) == 1 for name in source.classes)
     flips = not (symbols or re.search("digit|svhn", Path(data).name.lower()))
     return Dataset(str(data), train, validation, test, source.classes, flips, source.cropped, source.skipped)
@@ -99,7 +103,9 @@ def _read(path: Path, wanted: Wanted) -> Source:
         return _read(unpacked(path), wanted)
     if path.is_file():
         if path.suffix.lower() not in SHEET_ENDINGS:
-            raise UsageError(f"{path} is not an archive or a label CSV. Give the folder that holds the data set.")
+            raise UsageError(
+                f"{path} is not an archive or a label CSV. Give the folder that holds the data set."
+            )
         return read_label_sheet(path, wanted)
     for read_arrays in (read_npz_folder, read_cifar, read_svhn, read_idx):
         if source := read_arrays(path):
@@ -108,10 +114,14 @@ def _read(path: Path, wanted: Wanted) -> Source:
         return source
     if sheets := label_sheets_in(path):
         if len(sheets) > 1:
-            raise UsageError(f"{path} has several label files. Give one of them, with a split column if needed.")
+            raise UsageError(
+                f"{path} has several label files. Give one of them, with a split column if needed."
+            )
         return read_label_sheet(sheets[0], wanted)
     inner = subfolders(path) or [file for file in path.iterdir() if is_archive(file)]
-    if len(inner) == 1 and not (inner[0].is_dir() and any(is_picture(file.name) for file in inner[0].iterdir())):
+    if len(inner) == 1 and not (
+        inner[0].is_dir() and any(is_picture(file.name) for file in inner[0].iterdir())
+    ):
         return _read(inner[0], wanted)  # a wrapper, as archives often have
     return read_folder(path, wanted)
 

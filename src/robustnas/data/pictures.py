@@ -17,7 +17,9 @@ from robustnas.networks.graph import Shape
 
 _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM", "AVIF")
 # HEIC is listed so that such photos are named as unreadable, not passed over in silence.
-_ENDINGS = {f".{end}" for end in "jpg jpeg jpe jfif png bmp gif tif tiff webp ppm pgm pbm avif heic heif".split()}
+_ENDINGS = {
+    f".{end}" for end in ["jpg", "jpeg", "jpe", "jfif", "png", "bmp", "gif", "tif", "tiff", "webp", "ppm", "pgm", "pbm", "avif", "heic", "heif"]
+}
 _LARGEST_DEFAULT_SIDE = 64
 _CENTRE_CROP = 0.875
 
@@ -64,7 +66,9 @@ def _opened(path: str | Path) -> Iterator[Image.Image]:
     except UnidentifiedImageError:
         raise UnreadablePictureError(f"{path}: it is not a picture in a known format") from None
     except Exception as error:  # Pillow's decoders raise many types on damaged files
-        raise UnreadablePictureError(f"{path}: {getattr(error, 'strerror', None) or first_line(error)}") from None
+        raise UnreadablePictureError(
+            f"{path}: {getattr(error, 'strerror', None) or first_line(error)}"
+        ) from None
 
 
 def natural_shape(paths: Iterable[str], wanted: Wanted) -> Shape:
@@ -103,7 +107,9 @@ def decode(path: str | Path, shape: Shape, *, cropped: bool = False) -> Pixels:
             image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
         image = image.convert("RGB" if shape[0] == 3 else "L")
         if cropped:
-            image = ImageOps.fit(image, (shape[2], shape[1]), Image.Resampling.BILINEAR, (1 - _CENTRE_CROP) / 2)
+            image = ImageOps.fit(
+                image, (shape[2], shape[1]), Image.Resampling.BILINEAR, (1 - _CENTRE_CROP) / 2
+            )
         return _resized(image, shape[1:])
 
 

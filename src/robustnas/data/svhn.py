@@ -14,7 +14,9 @@ def _read(path: Path) -> Split:
         content = scipy.io.loadmat(str(path), variable_names=("X", "y"))
         images, labels = content["X"].transpose(3, 0, 1, 2), content["y"]
     except Exception as error:  # scipy raises many types on damaged files
-        raise UsageError(f"{path} is missing or is not an SVHN file ({first_line(error)}). Download it.") from None
+        raise UsageError(
+            f"{path} is missing or is not an SVHN file ({first_line(error)}). Download it."
+        ) from None
     return checked_split(path, images, labels % 10)  # the digit 0 has the label 10
 
 

@@ -21,7 +21,9 @@ class ArchScorer:
     def __init__(self, proxies: Mapping[str, Proxy], train: Split, skeleton: Skeleton, seed: int) -> None:
         self.proxies = dict(proxies)
         self.cheap = all(proxy.cheap for proxy in proxies.values())
-        self._images = train.sample(max(proxy.images_needed() for proxy in proxies.values()), seed).in_memory()
+        self._images = train.sample(
+            max(proxy.images_needed() for proxy in proxies.values()), seed
+        ).in_memory()
         self._skeleton = skeleton
         self._seed = seed
 
@@ -35,7 +37,11 @@ class ArchScorer:
         graph = graph_of(arch, self._skeleton)
         if not graph.connected:
             return Scores(failures=dict.fromkeys(self.proxies, DISCONNECTED))
-        sizes = {name: proxy.of_graph(graph) for name, proxy in self.proxies.items() if isinstance(proxy, SizeProxy)}
+        sizes = {
+            name: proxy.of_graph(graph)
+            for name, proxy in self.proxies.items()
+            if isinstance(proxy, SizeProxy)
+        }
         others = {name: proxy for name, proxy in self.proxies.items() if name not in sizes}
         scores = score_all(self.subject(arch, device), others) if others else Scores()
         scores.values.update(sizes)
@@ -43,13 +49,16 @@ class ArchScorer:
 
 
 class ProxyEvaluator(Evaluator):
-    def __init__(self, proxy: Proxy, train: Split, skeleton: Skeleton, seed: int) -> None:
+    def __init__(
+        self, proxy: Proxy, train: Split, scored_at: Skeleton, skeleton: Skeleton, seed: int
+    ) -> None:
+        """Networks are scored at `scored_at`, and counted at `skeleton`, the final size."""
         self.skeleton = skeleton
         self.cheap = proxy.cheap
         self.has_bound = isinstance(proxy, BoundedProxy)
         self.ranks_terms = isinstance(proxy, PopulationProxy)
         self._proxy = proxy
-        self._scorer = ArchScorer({"proxy": proxy}, train, skeleton, seed)
+        self._scorer = ArchScorer({"proxy": proxy}, train, scored_at, seed)
 
     def measure(self, request: Request, device: torch.device) -> Outcome:
         proxy, arch, bound = self._proxy, request.arch, request.bound
@@ -61,5 +70,7 @@ class ProxyEvaluator(Evaluator):
         if isinstance(proxy, BoundedProxy) and request.fidelity == "bound":
             return Outcome(arch, "bound", bound=float(guarded(subject, proxy.bound)))
         if isinstance(proxy, BoundedProxy) and bound is not None:
-            return Outcome(arch, score=float(guarded(subject, lambda given: proxy.finish(given, bound))), bound=bound)
+            return Outcome(
+                arch, score=float(guarded(subject, lambda given: proxy.finish(given, bound))), bound=bound
+            )
         return Outcome(arch, score=float(guarded(subject, proxy.measure)))

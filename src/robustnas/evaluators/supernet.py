@@ -63,7 +63,9 @@ class SupernetEvaluator(Evaluator):
         split = self._validation.subset(slice(self._low_images if request.fidelity == "low" else None))
         size = default_batch_size(split.image_shape)
         calibration = self._calibration.tensors(device)[0]
-        network = self._supernet.to(device).extract(request.arch, calibration.tensor_split(-(-len(calibration) // size)))
+        network = self._supernet.to(device).extract(
+            request.arch, calibration.tensor_split(-(-len(calibration) // size))
+        )
         with frozen(network, calibration) as model:
             counter = PassCounter(model)
             attacks = {name: self._attacks[name] for name in self.wanted(request)}

@@ -24,7 +24,13 @@ class TableEvaluator(Evaluator):
     builds_networks = False
 
     def __init__(
-        self, table: Table, targets: Sequence[str], space: Space, skeleton: Skeleton, low_images: int, seed: int
+        self,
+        table: Table,
+        targets: Sequence[str],
+        space: Space,
+        skeleton: Skeleton,
+        low_images: int,
+        seed: int,
     ) -> None:
         self.skeleton, self.evaluations = skeleton, tuple(targets)
         self._space, self._low_images, self._seed = space, low_images, seed
@@ -35,14 +41,24 @@ class TableEvaluator(Evaluator):
         if clean := table.clean_column(targets[0]):
             columns.setdefault("clean", table.column(clean))
         genes = len(space.choices())
-        rows = [r for r, arch in enumerate(table.archs) if space.recognises(arch) and len(space.encode(arch)) == genes]
+        rows = [
+            r
+            for r, arch in enumerate(table.archs)
+            if space.recognises(arch) and len(space.encode(arch)) == genes
+        ]
         if not rows:
             raise UsageError(f"{table.sheet.path} has no architecture of this space. Change --space.")
         if len(rows) < len(table.archs):
-            log.warning("%d rows of the table are not in this space, and are left out.", len(table.archs) - len(rows))
+            log.warning(
+                "%d rows of the table are not in this space, and are left out.", len(table.archs) - len(rows)
+            )
         self.rows: dict[str, dict[str, float]] = {}
-        for row in sorted(rows, key=lambda r: (table.archs[r], np.isnan(values[:, r]).sum(), list(values[:, r]))):
-            known = {name: float(column[row]) for name, column in columns.items() if not np.isnan(column[row])}
+        for row in sorted(
+            rows, key=lambda r: (table.archs[r], np.isnan(values[:, r]).sum(), list(values[:, r]))
+        ):
+            known = {
+                name: float(column[row]) for name, column in columns.items() if not np.isnan(column[row])
+            }
             self.rows.setdefault(table.archs[row], known)
         by_completeness = sorted(self.rows.items(), key=lambda item: len(item[1]))
         self._by_key = {space.key(arch): known for arch, known in by_completeness}

@@ -24,7 +24,9 @@ class TrainEvaluator(Evaluator):
         fitter, recipe = self._fitter, self._fitter.recipe
         if request.fidelity == "low":
             images = min(recipe.epoch_images or len(fitter.data.train), len(fitter.data.train))
-            fitter = replace(fitter, recipe=recipe.changed({"epoch_images": max(2, images // 4)}, "the recipe"))
+            fitter = replace(
+                fitter, recipe=recipe.changed({"epoch_images": max(2, images // 4)}, "the recipe")
+            )
         _, history = fitter.fit(request.arch, Ranks(device))
         accuracy = history.epochs[history.best_epoch - 1]["validation"]
         metrics = {name: value for name, value in accuracy.items() if name != "fgsm"}

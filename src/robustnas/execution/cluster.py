@@ -68,7 +68,9 @@ class RayPool:
     @property
     def size(self) -> int:
         """Read each time, because nodes come and go."""
-        return self._workers or max(1, int(self._ray.cluster_resources().get("GPU" if self._on_gpus else "CPU", 1)))
+        return self._workers or max(
+            1, int(self._ray.cluster_resources().get("GPU" if self._on_gpus else "CPU", 1))
+        )
 
     def map(self, items: Sequence[Any]) -> Iterator[tuple[int, Any]]:
         running: dict[Any, int] = {}

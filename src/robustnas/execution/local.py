@@ -47,7 +47,9 @@ class _Worker:
             if error is not None:
                 raise error
             return result
-        return Lost(f"its worker died {ATTEMPTS} times, last with status {status}; it may have run out of memory")
+        return Lost(
+            f"its worker died {ATTEMPTS} times, last with status {status}; it may have run out of memory"
+        )
 
     def close(self) -> None:
         with self._lock:

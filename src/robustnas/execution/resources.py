@@ -36,15 +36,23 @@ class Resources:
         with torch_threads(self.workers or torch.get_num_threads()):
             yield choose_device(self.device)
 
-    def pool(self, task: Task, items: int, *, cheap: bool = False, wide: bool = False) -> "contextlib.closing[Pool]":
+    def pool(
+        self, task: Task, items: int, *, cheap: bool = False, wide: bool = False
+    ) -> "contextlib.closing[Pool]":
         """A pool for about `items` items. `cheap` ones are not worth a process; `wide` ones share out the cores."""
         pool: Pool
         if self.ray is not None:
             return contextlib.closing(RayPool(task, self.ray, self.device, self.workers))
         device = choose_device(self.device)
         all_gpus = device.type == "cuda" and device.index is None
-        devices = [torch.device("cuda", n) for n in range(torch.cuda.device_count())] if all_gpus else [device]
-        count = 1 if cheap else min(self.workers or (_cpu_workers() if device.type == "cpu" else len(devices)), items)
+        devices = (
+            [torch.device("cuda", n) for n in range(torch.cuda.device_count())] if all_gpus else [device]
+        )
+        count = (
+            1
+            if cheap
+            else min(self.workers or (_cpu_workers() if device.type == "cpu" else len(devices)), items)
+        )
         threads = max(1, core_count() // max(count, 1)) if wide else 1
         if count <= 1:
             pool = InlinePool(task, device, threads)

@@ -1,6 +1,7 @@
 """What users may give as ARCH, and building it."""
 
 import os
+from collections.abc import Sequence
 from pathlib import Path
 
 from robustnas.core.errors import UsageError
@@ -11,10 +12,14 @@ from robustnas.spaces.base import Skeleton
 from robustnas.spaces.catalogue import build_network, tidy_arch
 
 
+def is_path(text: str | Path) -> bool:
+    """Whether `text` names something on disk. Unlike pathlib, this tolerates a text too long to be a name."""
+    return os.path.exists(text)  # noqa: PTH110
+
+
 def _folder(arch: str | Path) -> RunFolder | None:
     """The run folder that `arch` names. A published name wins over a folder that is not one."""
-    # os.path tolerates texts too long to be a file name.
-    if not os.path.isdir(arch):  # noqa: PTH112
+    if not is_path(arch):
         return None
     try:
         return RunFolder.read(Path(arch))
@@ -36,6 +41,12 @@ def resolve_arch(arch: str | Path) -> str:
     if not found:
         raise UsageError(f"{arch} holds no finished search or training. Repeat its command to finish it.")
     return tidy_arch(found)
+
+
+def resolve_archs(archs: Sequence[str | Path] | None) -> list[str]:
+    if isinstance(archs, str):
+        raise UsageError("Give the architectures as a list, even if there is only one.")
+    return [resolve_arch(arch) for arch in archs or ()]
 
 
 def skeleton_for(
@@ -67,4 +78,6 @@ def build(
 
     For DARTS, `stem` is "cifar" or "imagenet", and `auxiliary` adds the auxiliary head.
     """
-    return build_network(resolve_arch(arch), Skeleton(classes, image_shape, cells, channels, stem, auxiliary), seed)
+    return build_network(
+        resolve_arch(arch), Skeleton(classes, image_shape, cells, channels, stem, auxiliary), seed
+    )

@@ -14,8 +14,9 @@ from robustnas.data.loading import DEFAULT_DATA, Data, load_data
 from robustnas.evaluators.proxy import ArchScorer
 from robustnas.execution.resources import Resources
 from robustnas.jobs.architectures import skeleton_for
+from robustnas.jobs.report import report
 from robustnas.jobs.score import ScoreRow, create_proxies, score_rows, scoring_settings
-from robustnas.runs.folder import open_run
+from robustnas.runs.folder import REPORT, open_run
 from robustnas.tables.agreement import Agreement, Values, agreement, nearly_constant
 from robustnas.tables.loading import load_table
 
@@ -30,6 +31,8 @@ class CorrelationResult:
     warnings: list[str]
     points: dict[str, dict[str, list[float | None]]]
     """The `targets` and `scores` of each row, for plots."""
+    report: Path | None
+    """The page with the scatter plots, if there is an output folder."""
 
 
 def correlate(
@@ -61,18 +64,30 @@ def correlate(
     if len(complete) < 2:
         raise UsageError(f"{table} needs two or more rows with a value in every target column.")
     # Ordering by a hash makes the sample, the ties and the intervals independent of the file's row order.
-    chosen = sorted(complete, key=lambda r: (digest(seed, known.archs[r]), [c[r] for c in columns.values()]))[:sample]
-    archs, targets = [known.archs[row] for row in chosen], {name: column[chosen] for name, column in columns.items()}
+    chosen = sorted(complete, key=lambda r: (digest(seed, known.archs[r]), [c[r] for c in columns.values()]))[
+        :sample
+    ]
+    archs, targets = (
+        [known.archs[row] for row in chosen],
+        {name: column[chosen] for name, column in columns.items()},
+    )
     dataset = load_data(data, image_size=image_size)
     skeleton = skeleton_for(None, dataset, cells, channels)
-    settings = scoring_settings(proxies, dataset, skeleton, seed) | {"archs": digest(archs), "targets": list(targets)}
+    settings = scoring_settings(proxies, dataset, skeleton, seed) | {
+        "archs": digest(archs),
+        "targets": list(targets),
+    }
     with open_run(out, "correlate", settings) as folder:
-        rows = score_rows(archs, ArchScorer(proxies, dataset.train, skeleton, seed), skeleton, folder, resources)
+        rows = score_rows(
+            archs, ArchScorer(proxies, dataset.train, skeleton, seed), skeleton, folder, resources
+        )
         results = {}
         for name, values in targets.items():
             clean = known.clean_column(name)
             control = known.column(clean)[chosen] if clean else None
-            results[name] = {proxy_name: _agreement(rows, proxy_name, values, control) for proxy_name in proxies}
+            results[name] = {
+                proxy_name: _agreement(rows, proxy_name, values, control) for proxy_name in proxies
+            }
         warnings = [
             f"The target {name!r} is nearly constant, so its correlations say little."
             for name, values in targets.items()
@@ -85,8 +100,12 @@ def correlate(
             "scores": {name: [row.scores[name] for row in rows] for name in proxies},
         }
         first = next(iter(results))
-        result = CorrelationResult(len(rows), first, results[first], results, warnings, points)
+        result = CorrelationResult(
+            len(rows), first, results[first], results, warnings, points, Path(out) / REPORT if out else None
+        )
         folder.save_result(result)
+        if out:
+            report(out)
     return result
 
 
@@ -100,6 +119,8 @@ def _swept(names: list[str], sweep: str | None) -> list[str]:
 
 
 def _agreement(rows: list[ScoreRow], proxy: str, target: Values, clean: Values | None) -> Agreement:
-    scores = np.array([-np.inf if row.scores[proxy] is None else row.scores[proxy] for row in rows], dtype=float)
+    scores = np.array(
+        [-np.inf if row.scores[proxy] is None else row.scores[proxy] for row in rows], dtype=float
+    )
     seconds = float(np.mean([row.seconds.get(proxy, 0.0) for row in rows]))
     return agreement(scores, target, np.array([row.params for row in rows], dtype=float), clean, seconds)

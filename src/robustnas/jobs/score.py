@@ -10,19 +10,21 @@ from torch import Tensor, nn
 from robustnas.core.borrowing import check_batch, check_logits, placement
 from robustnas.core.errors import RobustnessWarning, UsageError
 from robustnas.core.progress import progress
+from robustnas.core.records import log_rank_sums
 from robustnas.core.settings import split_names
 from robustnas.data.dataset import Dataset
 from robustnas.data.loading import DEFAULT_DATA, Data, load_data
 from robustnas.evaluators.proxy import ArchScorer
 from robustnas.execution.pool import Lost
 from robustnas.execution.resources import Resources
-from robustnas.jobs.architectures import resolve_arch, skeleton_for
-from robustnas.proxies.base import PROXIES, PopulationProxy, Proxy, Subject, log_rank_sums
+from robustnas.jobs.architectures import resolve_arch, resolve_archs, skeleton_for
+from robustnas.proxies.base import PROXIES, PopulationProxy, Proxy, Subject
 from robustnas.proxies.scoring import Scores, guarded
 from robustnas.runs.folder import RunFolder, open_run
 from robustnas.runs.journal import Journal
 from robustnas.spaces.base import Skeleton
 from robustnas.spaces.catalogue import cost_of
+from robustnas.tables.loading import read_arch_list
 
 
 @dataclass(frozen=True)
@@ -42,7 +44,9 @@ class ScoreResult:
     failures: int
 
 
-def score(model: nn.Module, images: Tensor, labels: Tensor, proxy: str = "default", *, seed: int = 0) -> float:
+def score(
+    model: nn.Module, images: Tensor, labels: Tensor, proxy: str = "default", *, seed: int = 0
+) -> float:
     """One proxy's score of any model. A score that cannot be measured raises MeasurementError."""
     chosen = PROXIES.create(proxy)
     check_batch(images, labels)
@@ -66,7 +70,9 @@ def create_proxies(names: str | Sequence[str]) -> dict[str, Proxy]:
     return {name: PROXIES.create(name) for name in split_names(names, "proxy")}
 
 
-def scoring_settings(proxies: dict[str, Proxy], dataset: Dataset, skeleton: Skeleton, seed: int) -> dict[str, object]:
+def scoring_settings(
+    proxies: dict[str, Proxy], dataset: Dataset, skeleton: Skeleton, seed: int
+) -> dict[str, object]:
     return {"proxies": list(proxies.items()), "data": dataset.identity(), "skeleton": skeleton, "seed": seed}
 
 
@@ -90,7 +96,9 @@ def score_rows(
             advance(1)
     for name in scorer.proxies:
         ranked = [known[arch] for arch in distinct if name in known[arch].terms]
-        for scores, value in zip(ranked, log_rank_sums([scores.terms[name] for scores in ranked]), strict=True):
+        for scores, value in zip(
+            ranked, log_rank_sums([scores.terms[name] for scores in ranked]), strict=True
+        ):
             scores.values[name] = value
     return [
         ScoreRow(
@@ -105,9 +113,10 @@ def score_rows(
 
 
 def score_archs(
-    archs: Sequence[str | Path],
+    archs: Sequence[str | Path] | None = None,
     proxy: str | Sequence[str] = "default",
     *,
+    file: str | Path | None = None,
     data: Data = DEFAULT_DATA,
     image_size: int | str | None = None,
     cells: int | None = None,
@@ -118,14 +127,19 @@ def score_archs(
     workers: int | None = None,
     ray: str | None = None,
 ) -> ScoreResult:
-    """The `score` command: each architecture's size and proxy scores, in the order given."""
-    if not archs or isinstance(archs, str):
-        raise UsageError("Give a list of at least one architecture, or a file of them with --archs.")
-    texts, proxies = [resolve_arch(arch) for arch in archs], create_proxies(proxy)
+    """The `score` command: each architecture's size and proxy scores, in the order given, then `file`'s."""
+    texts = resolve_archs(archs) + (read_arch_list(Path(file), resolve_arch) if file else [])
+    if not texts:
+        raise UsageError("Give at least one architecture, or a file of them with --archs.")
+    proxies = create_proxies(proxy)
     resources, dataset = Resources(device, workers, ray), load_data(data, image_size=image_size)
     skeleton = skeleton_for(None, dataset, cells, channels)
-    with open_run(out, "score", scoring_settings(proxies, dataset, skeleton, seed) | {"archs": texts}) as folder:
-        rows = score_rows(texts, ArchScorer(proxies, dataset.train, skeleton, seed), skeleton, folder, resources)
+    with open_run(
+        out, "score", scoring_settings(proxies, dataset, skeleton, seed) | {"archs": texts}
+    ) as folder:
+        rows = score_rows(
+            texts, ArchScorer(proxies, dataset.train, skeleton, seed), skeleton, folder, resources
+        )
         result = ScoreResult(rows, sum(len(row.failures) for row in rows))
         folder.save_result(result)
     return result

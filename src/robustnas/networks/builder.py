@@ -64,7 +64,9 @@ class GraphBuilder:
     def pool(self, x: int, kind: Literal["max_pool", "avg_pool"], kernel: int, stride: int = 1) -> int:
         """A pool that ignores whatever part of its window lies outside the image."""
         shape = self._strided(x, self.shape(x)[0], _pair(stride))
-        return self._append(Layer(kind, (x,), shape, "", _pair(kernel), _pair(stride), _pair((kernel - 1) // 2)))
+        return self._append(
+            Layer(kind, (x,), shape, "", _pair(kernel), _pair(stride), _pair((kernel - 1) // 2))
+        )
 
     def average_to(self, x: int, side: int, kernel: int = 0, stride: int = 1) -> int:
         """Average down to side×side: by the given window if that fits exactly, else adaptively."""
@@ -80,7 +82,9 @@ class GraphBuilder:
 
     def concat(self, parts: Sequence[int]) -> int:
         _, height, width = self.shape(parts[0])
-        return self._append(Layer("concat", tuple(parts), (sum(self.shape(x)[0] for x in parts), height, width)))
+        return self._append(
+            Layer("concat", tuple(parts), (sum(self.shape(x)[0] for x in parts), height, width))
+        )
 
     def relu_conv_norm(
         self, x: int, name: str, channels: int, kernel: int = 1, stride: int = 1, *, affine: bool = True

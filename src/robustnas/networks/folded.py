@@ -54,6 +54,8 @@ class FoldedNetwork:
             return x
         module = self.network.module_at(self.network.graph.layers[index].name)
         if index in self._weights:
-            return F.conv2d(x, *self._weights[index], module.stride, module.padding, module.dilation, module.groups)
+            return F.conv2d(
+                x, *self._weights[index], module.stride, module.padding, module.dilation, module.groups
+            )
         output: Tensor = module(x)
         return output

@@ -31,7 +31,11 @@ def follows_graph(model: nn.Module) -> bool:
 
 def _matches(module: nn.Module, layer: Layer, graph: Graph) -> bool:
     if type(module) is nn.BatchNorm2d:
-        return layer.kind == "norm" and module.running_var is not None and len(module.running_var) == layer.shape[0]
+        return (
+            layer.kind == "norm"
+            and module.running_var is not None
+            and len(module.running_var) == layer.shape[0]
+        )
     if type(module) is nn.Linear:
         return layer.kind == "linear" and module.weight.shape == (layer.shape[0], graph.fan_in(layer))
     return (
@@ -40,7 +44,8 @@ def _matches(module: nn.Module, layer: Layer, graph: Graph) -> bool:
         and module.weight.shape[0] == layer.shape[0]
         and module.weight.shape[2:] == layer.kernel
         and module.weight.numel() == layer.shape[0] * graph.fan_in(layer)
-        and (module.stride, module.dilation[0], module.padding_mode) == (layer.stride, layer.dilation, "zeros")
+        and (module.stride, module.dilation[0], module.padding_mode)
+        == (layer.stride, layer.dilation, "zeros")
         and module.padding == tuple(max(side, 0) for side in layer.padding)
     )
 

@@ -22,7 +22,9 @@ def make_module(graph: Graph, layer: Layer, *, running_statistics: bool = True) 
         return nn.Linear(sources, channels)
     padding = (max(layer.padding[0], 0), max(layer.padding[1], 0))
     groups = channels if layer.depthwise else 1
-    return nn.Conv2d(sources, channels, layer.kernel, layer.stride, padding, layer.dilation, groups, layer.bias)
+    return nn.Conv2d(
+        sources, channels, layer.kernel, layer.stride, padding, layer.dilation, groups, layer.bias
+    )
 
 
 class LayerTree(nn.Module):

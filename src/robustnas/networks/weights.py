@@ -29,7 +29,9 @@ def tensor_file_bytes(tensors: Mapping[str, Tensor], kind: str, details: Mapping
     return safetensors.torch.save(plain, {_METADATA_KEY: header})
 
 
-def write_tensor_file(path: Path, tensors: Mapping[str, Tensor], kind: str, details: Mapping[str, object]) -> None:
+def write_tensor_file(
+    path: Path, tensors: Mapping[str, Tensor], kind: str, details: Mapping[str, object]
+) -> None:
     write_atomically(path, tensor_file_bytes(tensors, kind, details))
 
 
@@ -49,7 +51,9 @@ def read_tensor_file(path: Path, kind: str) -> tuple[State, dict[str, Any]]:
     if details.get("format", FORMAT) > FORMAT:
         raise UsageError(f"{path} has format {details['format']}, from a newer release. Upgrade robustnas.")
     if details.get("kind") != kind:
-        raise UsageError(f"{path} is not a {kind} saved by robustnas. For bare weights, give ARCH with --weights.")
+        raise UsageError(
+            f"{path} is not a {kind} saved by robustnas. For bare weights, give ARCH with --weights."
+        )
     return tensors, details
 
 
@@ -77,11 +81,19 @@ def read_state(path: Path) -> State:
             f"{path} is damaged, or holds pickled objects that could run code. Save model.state_dict() alone."
         ) from None
     except Exception as error:  # a cut file raises many types
-        raise UsageError(f"{path} is cut short or is not a checkpoint ({first_line(error)}). Copy it again.") from None
-    while isinstance(content, Mapping) and (inner := [k for k in _CONTAINERS if isinstance(content.get(k), Mapping)]):
+        raise UsageError(
+            f"{path} is cut short or is not a checkpoint ({first_line(error)}). Copy it again."
+        ) from None
+    while isinstance(content, Mapping) and (
+        inner := [k for k in _CONTAINERS if isinstance(content.get(k), Mapping)]
+    ):
         content = content[inner[0]]
-    if not (isinstance(content, Mapping) and content and all(isinstance(v, Tensor) for v in content.values())):
-        raise UsageError(f"{path} holds no state dict. Save model.state_dict(), or put it under 'state_dict'.")
+    if not (
+        isinstance(content, Mapping) and content and all(isinstance(v, Tensor) for v in content.values())
+    ):
+        raise UsageError(
+            f"{path} holds no state dict. Save model.state_dict(), or put it under 'state_dict'."
+        )
     return {str(name): tensor for name, tensor in content.items()}
 
 

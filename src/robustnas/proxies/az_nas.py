@@ -47,12 +47,16 @@ class AzNas(PopulationProxy):
     def terms(self, subject: Subject) -> dict[str, float]:
         model = subject.copy()
         reinitialise(model, nn.init.kaiming_normal_)
-        blocks = trace(model, subject.images.new_empty(self.batch, *subject.images.shape[1:]).normal_()).blocks
+        blocks = trace(
+            model, subject.images.new_empty(self.batch, *subject.images.shape[1:]).normal_()
+        ).blocks
         entropies = [_entropy(block) for block in blocks]
         terms = {"expressivity": sum(entropies), "macs": float(count_macs(subject))}
         if len(blocks) > 1:
             terms["progressivity"] = min(after - before for before, after in itertools.pairwise(entropies))
-            trainability = sum(itertools.starmap(_trainability, itertools.pairwise(blocks))) / (len(blocks) - 1)
+            trainability = sum(itertools.starmap(_trainability, itertools.pairwise(blocks))) / (
+                len(blocks) - 1
+            )
             if trainability != -math.inf:
                 terms["trainability"] = trainability
         return terms

@@ -3,17 +3,16 @@
 import abc
 import copy
 import time
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, TypeVar
 
-import numpy as np
-import scipy.stats
 import torch
 from torch import Tensor, nn
 
 from robustnas.core.borrowing import seeded
 from robustnas.core.errors import UsageError
+from robustnas.core.records import log_rank_sums
 from robustnas.core.registry import Registry
 from robustnas.core.seeds import derive_seed
 from robustnas.core.settings import Count, Settings
@@ -114,15 +113,6 @@ class PopulationProxy(Proxy):
 
     def measure(self, subject: Subject) -> float:
         return log_rank_sums([self.terms(subject)])[0]
-
-
-def log_rank_sums(population: Sequence[Mapping[str, float]]) -> list[float]:
-    """Σ ln(rank / n) over the terms, for each member."""
-    total = np.zeros(len(population))
-    for name in sorted({name for terms in population for name in terms}):
-        ranks = scipy.stats.rankdata([terms.get(name, -np.inf) for terms in population])
-        total += np.log(ranks / len(population))
-    return [float(value) for value in total]
 
 
 PROXIES: Registry[Proxy] = Registry("proxy", "robustnas.proxies")

@@ -23,7 +23,9 @@ class Nasi(BatchProxy):
     penalty: Amount = 2.0
 
     def measure(self, subject: Subject) -> float:
-        trace = float(sum(gradient.square().sum() for gradient in subject.shared(batch_pass, self.batch).gradients))
+        trace = float(
+            sum(gradient.square().sum() for gradient in subject.shared(batch_pass, self.batch).gradients)
+        )
         return trace if self.ceiling is None else trace - self.penalty * max(trace - self.ceiling, 0)
 
 

@@ -102,7 +102,9 @@ def trace(model: nn.Module, images: Tensor) -> Trace:
 
         with ExitStack() as hooks:
             for layer in weight_layers(model):
-                hooks.enter_context(layer.register_forward_pre_hook(lambda m, _: owner.update({m: len(blocks)})))
+                hooks.enter_context(
+                    layer.register_forward_pre_hook(lambda m, _: owner.update({m: len(blocks)}))
+                )
             for part in _top_level_parts(model):
                 hooks.enter_context(part.register_forward_hook(keep))
             logits = model(images)

@@ -37,7 +37,11 @@ def batch_pass(subject: Subject, size: int) -> BatchPass:
 
     def gate(layer: nn.Module, inputs: object, output: Tensor) -> Tensor:
         ones = gates[layer]  # type: ignore[index]
-        spread = ones[..., None, None] if isinstance(layer, nn.Conv2d) else ones.view(len(ones), *[1] * (output.ndim - 2), -1)
+        spread = (
+            ones[..., None, None]
+            if isinstance(layer, nn.Conv2d)
+            else ones.view(len(ones), *[1] * (output.ndim - 2), -1)
+        )
         return output * spread
 
     def count(states: Tensor) -> None:

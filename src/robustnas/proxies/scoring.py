@@ -41,7 +41,9 @@ def failure_cause(error: Exception) -> str:
     """The cause to record for a candidate. A user's mistake is not the candidate's, so it is raised."""
     if isinstance(error, UsageError):
         raise error
-    return str(error) if isinstance(error, MeasurementError) else f"{type(error).__name__}: {first_line(error)}"
+    return (
+        str(error) if isinstance(error, MeasurementError) else f"{type(error).__name__}: {first_line(error)}"
+    )
 
 
 def score_all(subject: Subject, proxies: Mapping[str, Proxy]) -> Scores:

@@ -14,6 +14,7 @@ from filelock import FileLock, Timeout
 
 from robustnas.core.errors import UsageError, excerpt, some
 from robustnas.core.files import PARTIAL_PREFIX, jsonable, write_json
+from robustnas.core.seeds import digest
 from robustnas.core.version import versions
 
 FORMAT = 1
@@ -47,12 +48,16 @@ class RunFolder:
     @classmethod
     def read(cls, path: Path) -> "RunFolder":
         if not (path / MANIFEST).is_file():
-            raise UsageError(f"{path} is not a run folder: it has no {MANIFEST}. Give a command's --out folder.")
+            raise UsageError(
+                f"{path} is not a run folder: it has no {MANIFEST}. Give a command's --out folder."
+            )
         manifest = _read_json(path / MANIFEST)
         if not (isinstance(manifest.get("format"), int) and {"kind", "settings"} <= manifest.keys()):
             raise UsageError(f"{path / MANIFEST} was not written by robustnas. Use another folder.")
         if manifest["format"] > FORMAT:
-            raise UsageError(f"{path} has format {manifest['format']}, from a newer release. Upgrade robustnas.")
+            raise UsageError(
+                f"{path} has format {manifest['format']}, from a newer release. Upgrade robustnas."
+            )
         return cls(path, manifest["kind"], manifest["settings"], manifest)
 
     def result(self) -> dict[str, Any] | None:
@@ -67,6 +72,11 @@ class RunFolder:
         return RunFolder.read(self.path / name) if (self.path / name / MANIFEST).exists() else None
 
 
+def default_folder(name: str, settings: Mapping[str, object]) -> Path:
+    """A folder named after the settings, so that repeating a command resumes it and changing one never clashes."""
+    return Path("runs") / f"{name}-{digest(jsonable(settings))[:6]}"
+
+
 @contextmanager
 def open_run(out: str | Path | None, kind: str, settings: Mapping[str, object]) -> Iterator[RunFolder]:
     """Create or resume the folder `out`, and hold its lock. Without `out`, the folder is temporary."""
@@ -78,10 +88,14 @@ def open_run(out: str | Path | None, kind: str, settings: Mapping[str, object]) 
         try:
             stack.enter_context(FileLock(path / ".lock", timeout=0))
         except Timeout:
-            raise UsageError(f"Another process is using {path}. Wait for it, or choose another --out.") from None
+            raise UsageError(
+                f"Another process is using {path}. Wait for it, or choose another --out."
+            ) from None
         if is_new := not (path / MANIFEST).exists():
             if taken := [name for name in _OUR_FILES if (path / name).exists()]:
-                raise UsageError(f"{path} is not a run folder, but holds {some(taken)}. Choose another --out.")
+                raise UsageError(
+                    f"{path} is not a run folder, but holds {some(taken)}. Choose another --out."
+                )
             manifest = {"format": FORMAT, "kind": kind, "settings": settings}
             write_json(path / MANIFEST, {**manifest, "command": _command(), "versions": versions()})
         folder = RunFolder.read(path)

@@ -27,7 +27,9 @@ class Journal:
             except ValueError:
                 record = None
             if not isinstance(record, dict):
-                raise UsageError(f"{self._path}, line {number}, is damaged. Delete that line to measure it again.")
+                raise UsageError(
+                    f"{self._path}, line {number}, is damaged. Delete that line to measure it again."
+                )
             yield record
 
     def append(self, record: object) -> None:

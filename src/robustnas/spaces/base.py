@@ -103,7 +103,9 @@ class Space(Settings, abc.ABC):
         """Architectures whose paths use every weight of the supernet between them."""
         choices = self.choices()
         longest = max(map(len, choices))
-        return [self.decode(tuple(values[turn % len(values)] for values in choices)) for turn in range(longest)]
+        return [
+            self.decode(tuple(values[turn % len(values)] for values in choices)) for turn in range(longest)
+        ]
 
 
 def set_skips(

@@ -8,7 +8,14 @@ from robustnas.spaces.base import Skeleton
 
 
 def _conv_norm(
-    graph: GraphBuilder, x: int, name: str, width: int, kernel: int = 1, stride: int = 1, *, bias: bool = False
+    graph: GraphBuilder,
+    x: int,
+    name: str,
+    width: int,
+    kernel: int = 1,
+    stride: int = 1,
+    *,
+    bias: bool = False,
 ) -> int:
     return graph.norm(graph.conv(x, f"{name}.conv", width, kernel, stride, bias=bias), f"{name}.bn")
 
@@ -33,7 +40,9 @@ def _densenet121(graph: GraphBuilder) -> int:
     x = graph.conv(0, "stem", 2 * growth, 3)
     for stage, depth in enumerate((6, 12, 24, 16)):
         if stage:
-            x = graph.pool(activated_conv(x, f"stages.{stage}.entry", graph.shape(x)[0] // 2, 1), "avg_pool", 2, 2)
+            x = graph.pool(
+                activated_conv(x, f"stages.{stage}.entry", graph.shape(x)[0] // 2, 1), "avg_pool", 2, 2
+            )
         for place in range(depth):
             narrow = activated_conv(x, f"stages.{stage}.{place}.first", 4 * growth, 1)
             x = graph.concat([activated_conv(narrow, f"stages.{stage}.{place}.second", growth, 3), x])
@@ -57,7 +66,9 @@ def _mobilenet_v2(graph: GraphBuilder) -> int:
         for place in range(depth):
             name, stride = f"stages.{stage}.{place}", 1 if place else first_stride
             y = graph.relu(_conv_norm(graph, x, f"{name}.expand", graph.shape(x)[0] * (6 if stage else 1)))
-            y = graph.relu(graph.norm(graph.depthwise(y, f"{name}.filter.conv", 3, stride), f"{name}.filter.bn"))
+            y = graph.relu(
+                graph.norm(graph.depthwise(y, f"{name}.filter.conv", 3, stride), f"{name}.filter.bn")
+            )
             y = _conv_norm(graph, y, f"{name}.project", width)
             if stride == 1:
                 same = graph.shape(x)[0] == width

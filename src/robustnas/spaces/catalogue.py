@@ -42,7 +42,9 @@ def _default_space(kind: type[Space]) -> Space:
 def tidy_arch(text: str) -> str:
     """Validate an architecture or a published name, and return the text that the product prints."""
     if len(text) > limits.ARCH_LENGTH:
-        raise UsageError(f"The architecture {excerpt(text)} is over the limit of {limits.ARCH_LENGTH:,} characters.")
+        raise UsageError(
+            f"The architecture {excerpt(text)} is over the limit of {limits.ARCH_LENGTH:,} characters."
+        )
     if space := space_of(text):
         return space.tidy(text.strip())
     for name, arch in published().items():

@@ -24,10 +24,7 @@ from robustnas.spaces.genotype import (
 from robustnas.spaces.notation import starts_call
 
 SKIP = OPERATIONS.index("skip_connect")
-_CHEAPEST_FIRST = (
-    "avg_pool_3x3 max_pool_3x3 skip_connect dil_conv_3x3 dil_conv_5x5 "
-    "sep_conv_3x3 sep_conv_5x5 sep_conv_7x7 conv_7x1_1x7 none"
-).split()
+_CHEAPEST_FIRST = ["avg_pool_3x3", "max_pool_3x3", "skip_connect", "dil_conv_3x3", "dil_conv_5x5", "sep_conv_3x3", "sep_conv_5x5", "sep_conv_7x7", "conv_7x1_1x7", "none"]
 
 
 def cell_choices(operations: Sequence[str], nodes: int) -> list[tuple[int, ...]]:
@@ -37,7 +34,9 @@ def cell_choices(operations: Sequence[str], nodes: int) -> list[tuple[int, ...]]
 
 
 def decode_cell(genes: Genes) -> Cell:
-    return Cell.of([(OPERATIONS[number], source) for number, source in zip(genes[::2], genes[1::2], strict=True)])
+    return Cell.of(
+        [(OPERATIONS[number], source) for number, source in zip(genes[::2], genes[1::2], strict=True)]
+    )
 
 
 def encode_cell(cell: Cell) -> Genes:
@@ -97,7 +96,10 @@ class Darts(Space):
         """The order of a node's two edges does not matter."""
         return str(
             [
-                (sorted((target, source, operation) for operation, source, target in cell.wiring()), cell.concat)
+                (
+                    sorted((target, source, operation) for operation, source, target in cell.wiring()),
+                    cell.concat,
+                )
                 for cell in parse_genotype(arch)
             ]
         )
@@ -110,7 +112,9 @@ class Darts(Space):
 
     def covering_archs(self) -> list[str]:
         return [
-            self.decode(2 * tuple(g for edge in range(2 * self.nodes) for g in (number, min(source, 1 + edge // 2))))
+            self.decode(
+                2 * tuple(g for edge in range(2 * self.nodes) for g in (number, min(source, 1 + edge // 2)))
+            )
             for number in self.choices()[0]
             for source in range(self.nodes + 1)
         ]
@@ -128,7 +132,9 @@ class Darts(Space):
         if count and SKIP not in self._by_cost():
             raise UsageError("This space's operations have no skip_connect. Add it, or leave out --skips.")
         others = [number for number in self._by_cost() if number != SKIP]
-        return set_skips(genes, range(0, len(genes) // 2, 2), SKIP, others[:1] if cheap else others, count, rng)
+        return set_skips(
+            genes, range(0, len(genes) // 2, 2), SKIP, others[:1] if cheap else others, count, rng
+        )
 
     def cells(self, arch: str) -> dict[str, list[tuple[str, int, int]]]:
         genotype = parse_genotype(arch)

@@ -56,7 +56,9 @@ def checked_cell(name: str, edges: Any, concat: Any = None) -> Cell:
         raise UsageError(f"The {name} cell must list two edges a node, for 1 to {limits.NODES} nodes.")
     for place, edge in enumerate(edges):
         if not (isinstance(edge, list) and [type(part) for part in edge] == [str, int]):
-            raise UsageError(f"Write edge {place} of the {name} cell as ('operation', input), not {excerpt(edge)}.")
+            raise UsageError(
+                f"Write edge {place} of the {name} cell as ('operation', input), not {excerpt(edge)}."
+            )
         if edge[0] not in OPERATIONS:
             raise unknown("operation", edge[0], PLAIN_OPERATIONS)
         if not 0 <= edge[1] < 2 + place // 2:
@@ -69,7 +71,11 @@ def checked_cell(name: str, edges: Any, concat: Any = None) -> Cell:
         return cell
     # A reduction cell's inputs are larger than its nodes, so they cannot be concatenated.
     states = range(2 if name == "reduce" else 0, 2 + len(edges) // 2)
-    valid = isinstance(concat, list) and concat and all(type(state) is int and state in states for state in concat)
+    valid = (
+        isinstance(concat, list)
+        and concat
+        and all(type(state) is int and state in states for state in concat)
+    )
     if not valid or len(set(concat)) < len(concat):
         raise UsageError(f"{name}_concat must list different states between {states[0]} and {states[-1]}.")
     return cell._replace(concat=tuple(concat))
@@ -78,4 +84,6 @@ def checked_cell(name: str, edges: Any, concat: Any = None) -> Cell:
 @functools.lru_cache(maxsize=1024)
 def parse_genotype(text: str) -> Genotype:
     fields = parse_call(text, "Genotype", ("normal", "normal_concat", "reduce", "reduce_concat"))
-    return Genotype(*(checked_cell(name, fields.get(name), fields.get(f"{name}_concat")) for name in Genotype._fields))
+    return Genotype(
+        *(checked_cell(name, fields.get(name), fields.get(f"{name}_concat")) for name in Genotype._fields)
+    )

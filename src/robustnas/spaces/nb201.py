@@ -48,7 +48,9 @@ class NB201(Space):
         signatures = ["0"]
         edges = self.cells(arch)["normal"]
         for node in (1, 2, 3):
-            terms = [_term(operation, signatures[source]) for operation, source, target in edges if target == node]
+            terms = [
+                _term(operation, signatures[source]) for operation, source, target in edges if target == node
+            ]
             signatures.append("+".join(sorted(terms)))
         return signatures[-1]
 
@@ -60,7 +62,9 @@ class NB201(Space):
         return set_skips(genes, range(len(EDGES)), _SKIP, others, count, rng)
 
     def cells(self, arch: str) -> dict[str, list[tuple[str, int, int]]]:
-        return {"normal": [(OPERATIONS[gene], *edge) for gene, edge in zip(self.encode(arch), EDGES, strict=True)]}
+        return {
+            "normal": [(OPERATIONS[gene], *edge) for gene, edge in zip(self.encode(arch), EDGES, strict=True)]
+        }
 
     def graph(self, arch: str, skeleton: Skeleton) -> Graph:
         edges, width = self.cells(arch)["normal"], skeleton.channels or 16
@@ -71,7 +75,9 @@ class NB201(Space):
                 x = graph.end_block(_residual_block(graph, x, f"cells.{len(graph.blocks)}"))
             for _ in range(skeleton.cells or 5):
                 x = graph.end_block(_cell(graph, x, f"cells.{len(graph.blocks)}", edges))
-        return graph.finish(graph.classifier(graph.relu(graph.norm(x, "lastact.0")), "classifier", skeleton.classes))
+        return graph.finish(
+            graph.classifier(graph.relu(graph.norm(x, "lastact.0")), "classifier", skeleton.classes)
+        )
 
     def shared_graph(self, arch: str, skeleton: Skeleton) -> Graph:
         return self.graph(arch, skeleton)

@@ -43,7 +43,9 @@ def parse_call(text: str, name: str, fields: tuple[str, ...]) -> dict[str, Any]:
                 return constant
             case ast.List(elts=items) | ast.Tuple(elts=items):
                 return [value(item) for item in items]
-            case ast.Call(func=ast.Name(id="range"), args=[ast.Constant(value=int(a)), ast.Constant(value=int(b))]):
+            case ast.Call(
+                func=ast.Name(id="range"), args=[ast.Constant(value=int(a)), ast.Constant(value=int(b))]
+            ):
                 return list(range(a, min(b, a + limits.NODES + 3)))
         raise refuse(f"{excerpt(ast.unparse(node), 30)} is not a number, a quoted name or a list")
 

@@ -27,14 +27,20 @@ class ModelCard:
 
 def model_bytes(network: Network, card: ModelCard) -> bytes:
     """The auxiliary head serves training only, and is left out."""
-    state = {name: tensor for name, tensor in network.state_dict().items() if not name.startswith("auxiliary_head.")}
+    state = {
+        name: tensor
+        for name, tensor in network.state_dict().items()
+        if not name.startswith("auxiliary_head.")
+    }
     return tensor_file_bytes(state, "model", {"card": card})
 
 
 def read_model(path: Path) -> tuple[Network, ModelCard]:
     state, details = read_tensor_file(path, "model")
     fields = details["card"]
-    card = ModelCard(**{**fields, "arch": tidy_arch(fields["arch"]), "skeleton": Skeleton(**fields["skeleton"])})
+    card = ModelCard(
+        **{**fields, "arch": tidy_arch(fields["arch"]), "skeleton": Skeleton(**fields["skeleton"])}
+    )
     network = card.network(seed=0)
     load_strictly(network, state, path)
     return network.eval(), card

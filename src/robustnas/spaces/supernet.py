@@ -20,7 +20,9 @@ class Supernet(LayerTree):
         self.space = space
         self.skeleton = skeleton
         graphs = [space.shared_graph(arch, skeleton) for arch in space.covering_archs()]
-        layers = {layer.name: (graph, layer) for graph in graphs for layer in graph.layers if layer.kind in WEIGHTED}
+        layers = {
+            layer.name: (graph, layer) for graph in graphs for layer in graph.layers if layer.kind in WEIGHTED
+        }
         with seeded(seed):
             for name, (graph, layer) in layers.items():
                 self.attach(name, make_module(graph, layer, running_statistics=False))

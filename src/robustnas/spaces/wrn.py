@@ -34,8 +34,12 @@ def _parse(text: str) -> Description:
 
     def per_stage(name: str) -> list[int]:
         sizes: Any = fields.get(name)
-        if not (isinstance(sizes, list) and len(sizes) == 3 and all(s in range(1, _LARGEST + 1) for s in sizes)):
-            raise UsageError(f"A WRN's {name} must be three numbers from 1 to {_LARGEST}, such as {name}=[4, 4, 4].")
+        if not (
+            isinstance(sizes, list) and len(sizes) == 3 and all(s in range(1, _LARGEST + 1) for s in sizes)
+        ):
+            raise UsageError(
+                f"A WRN's {name} must be three numbers from 1 to {_LARGEST}, such as {name}=[4, 4, 4]."
+            )
         return sizes
 
     cell = checked_cell("parallel", fields["cell"]) if "cell" in fields else None
@@ -56,7 +60,9 @@ class WideResNets(Space):
         return stages + (cell_choices(SEARCHED_OPERATIONS, 4) if self.cell else [])
 
     def decode(self, genes: Genes) -> str:
-        return str(Description(list(genes[:3]), list(genes[3:6]), decode_cell(genes[6:]) if genes[6:] else None))
+        return str(
+            Description(list(genes[:3]), list(genes[3:6]), decode_cell(genes[6:]) if genes[6:] else None)
+        )
 
     def encode(self, arch: str) -> Genes:
         depths, widths, cell = _parse(arch)
@@ -88,7 +94,9 @@ class WideResNets(Space):
             if cell:
                 side = CellBuilder(graph).cell(f"{name}.cell", cell, entry, entry, max(2, width // 4), stride)
                 x = graph.add([x, graph.relu_conv_norm(side, f"{name}.cell.projection", width)])
-        return graph.finish(graph.classifier(graph.relu(graph.norm(x, "norm")), "classifier", skeleton.classes))
+        return graph.finish(
+            graph.classifier(graph.relu(graph.norm(x, "norm")), "classifier", skeleton.classes)
+        )
 
 
 def _block(graph: GraphBuilder, x: int, name: str, width: int, stride: int) -> int:

@@ -6,10 +6,9 @@ from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
 import numpy as np
-import scipy.stats
 from numpy.typing import NDArray
 
-from robustnas.core.records import Outcome, Request
+from robustnas.core.records import Outcome, Request, average_ranks
 from robustnas.core.registry import Registry
 from robustnas.core.settings import Settings
 from robustnas.strategies.domain import Domain
@@ -77,8 +76,8 @@ def requests_for(archs: Sequence[str]) -> list[Request]:
 
 def standard_ranks(values: Sequence[float]) -> NDArray[np.float64]:
     """Ranks with mean 0 and variance near 1. They tame outliers, and put failures (-inf) last."""
-    ranks: NDArray[np.float64] = scipy.stats.rankdata(values)
-    return (ranks - ranks.mean()) * (12**0.5 / len(ranks))
+    ranks = average_ranks(values)
+    return (ranks - (len(ranks) + 1) / 2) * (12**0.5 / len(ranks))
 
 
 STRATEGIES: Registry[Strategy] = Registry("strategy", "robustnas.strategies")

@@ -53,7 +53,10 @@ class Domain:
     def excess(self, arch: str) -> str | None:
         """The first size limit that `arch` breaks, in words."""
         limits = self.constraints
-        if limits.max_params is not None and (params := cost_of(arch, self.skeleton).params) > limits.max_params:
+        if (
+            limits.max_params is not None
+            and (params := cost_of(arch, self.skeleton).params) > limits.max_params
+        ):
             return f"has {params:,} parameters, over --max-params {limits.max_params}"
         if limits.max_macs is not None and (macs := cost_of(arch, self.skeleton).macs) > limits.max_macs:
             return f"has {macs:,} MACs, over --max-macs {limits.max_macs}"
@@ -68,10 +71,14 @@ class Domain:
             if any(map(self._allows, self._members)):
                 return
             if not (members := list(filter(self._has_right_skips, self._members))):
-                raise UsageError(f"No network of the table has {self.constraints.skips} skips. Change --skips.")
+                raise UsageError(
+                    f"No network of the table has {self.constraints.skips} skips. Change --skips."
+                )
             smallest = min(members, key=lambda arch: cost_of(arch, self.skeleton))
         if excess := self.excess(smallest):
-            raise UsageError(f"The smallest network possible {excess}. Raise the limit, or lower --cells or --channels.")
+            raise UsageError(
+                f"The smallest network possible {excess}. Raise the limit, or lower --cells or --channels."
+            )
 
     @cached_property
     def listing(self) -> dict[str, str] | None:
@@ -81,7 +88,11 @@ class Domain:
             if math.prod(map(len, self.choices)) > _LISTABLE or self.constraints.max_latency_ms is not None:
                 return None
             rng = np.random.default_rng(0)
-            archs = [self.space.decode(g) for g in itertools.product(*self.choices) if self.space.repair(g, rng) == g]
+            archs = [
+                self.space.decode(g)
+                for g in itertools.product(*self.choices)
+                if self.space.repair(g, rng) == g
+            ]
         return {self.space.key(arch): arch for arch in reversed(archs) if self._allows(arch)}
 
     def sample(self, count: int, rng: Generator, taken: set[str]) -> list[str]:

@@ -58,14 +58,20 @@ class EsCrnaMe(Strategy):
             archive = archive + outcomes
             if surrogate is not None:
                 pairs = zip(surrogate.predict(chosen).values(), outcomes, strict=True)
-                problem.findings.setdefault("surrogate", []).extend([guess, each.score] for guess, each in pairs)
+                problem.findings.setdefault("surrogate", []).extend(
+                    [guess, each.score] for guess, each in pairs
+                )
 
-    def _merge(self, problem: Problem, seen: set[str]) -> Generator[list[Request], list[Outcome], tuple[Weights, list[Outcome]]]:
+    def _merge(
+        self, problem: Problem, seen: set[str]
+    ) -> Generator[list[Request], list[Outcome], tuple[Weights, list[Outcome]]]:
         """Lines 1 and 2: the merged weights, and the sample's outcomes under them."""
         names = problem.evaluations
         if not (self.merge and problem.has_low_fidelity and len(names) > 1):
             return (), []
-        sample = yield [Request(arch, "low") for arch in problem.domain.sample(self.merge_sample, problem.rng, seen)]
+        sample = yield [
+            Request(arch, "low") for arch in problem.domain.sample(self.merge_sample, problem.rng, seen)
+        ]
         scored = [outcome for outcome in sample if outcome.score is not None]
         if len(scored) < 3:
             return (), sample
@@ -85,7 +91,9 @@ class EsCrnaMe(Strategy):
             return sorted(archs, key=lambda arch: -predicted[arch])
 
         seen = archived | {domain.space.key(arch) for arch in population}
-        everyone = ranked(population + domain.offspring(ranked(population), len(population), problem.rng, seen))
+        everyone = ranked(
+            population + domain.offspring(ranked(population), len(population), problem.rng, seen)
+        )
         chosen = [arch for arch in everyone if domain.space.key(arch) not in archived][: self.per_generation]
         archived.update(map(domain.space.key, chosen))
         return everyone[: len(population)], chosen

@@ -38,4 +38,6 @@ class GaussianProcess:
         """The mean and standard deviation at each row."""
         similarity = np.exp(-self._decay * _squared_distances(features, self._features))
         explained = (scipy.linalg.solve_triangular(self._root, similarity.T, lower=True) ** 2).sum(axis=0)
-        return self._mean + similarity @ self._weights, np.sqrt(self._variance * (1 - explained).clip(min=1e-12))
+        return self._mean + similarity @ self._weights, np.sqrt(
+            self._variance * (1 - explained).clip(min=1e-12)
+        )

@@ -29,12 +29,16 @@ def merge_groups(correlation: Sequence[Sequence[float | None]], threshold: float
     free, groups = list(range(len(correlation))), {}
     while free:
         leader = free[0]
-        groups[leader] = [other for other in free if other == leader or (correlation[leader][other] or 0) > threshold]
+        groups[leader] = [
+            other for other in free if other == leader or (correlation[leader][other] or 0) > threshold
+        ]
         free = [other for other in free if other not in groups[leader]]
     return groups
 
 
-def merge_evaluations(names: Sequence[str], accuracies: NDArray[np.float64], threshold: float = 0.7) -> Merging:
+def merge_evaluations(
+    names: Sequence[str], accuracies: NDArray[np.float64], threshold: float = 0.7
+) -> Merging:
     """`accuracies` is architectures×evaluations.
 
     k is a group's summed accuracy over its representative's, averaged over the architectures where

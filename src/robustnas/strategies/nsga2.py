@@ -10,7 +10,11 @@ def _ranked(outcomes: list[Outcome]) -> list[Outcome]:
     """By front, then the least crowded first. Failures come last."""
     scored = [outcome for outcome in outcomes if outcome.score is not None]
     points = objectives(scored)
-    order = [front[place] for front in fronts(points) for place in (-crowding(points[front])).argsort(kind="stable")]
+    order = [
+        front[place]
+        for front in fronts(points)
+        for place in (-crowding(points[front])).argsort(kind="stable")
+    ]
     return [scored[row] for row in order] + [outcome for outcome in outcomes if outcome.score is None]
 
 

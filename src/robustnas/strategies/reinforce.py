@@ -55,19 +55,25 @@ class Reinforce(Strategy):
         taken: set[str] = set()
         merits: list[float] = []
         while len(taken) < problem.budget:
-            found = (domain.near(genes, rng, taken) for genes in self._sample(controller, domain.choices, rng))
+            found = (
+                domain.near(genes, rng, taken) for genes in self._sample(controller, domain.choices, rng)
+            )
             outcomes = yield requests_for([arch for arch in found if arch])
             merits += [outcome.merit for outcome in outcomes]
             rewards = torch.tensor(standard_ranks(merits)[-len(outcomes) :], dtype=torch.float32)
             places = torch.tensor([_places(domain.space.encode(o.arch), domain.choices) for o in outcomes])
             with torch.enable_grad():
-                _, log_chances, entropies = controller(len(places), lambda gene, _, known=places: known[:, gene])
+                _, log_chances, entropies = controller(
+                    len(places), lambda gene, _, known=places: known[:, gene]
+                )
                 optimiser.zero_grad()
                 (-rewards * log_chances - self.entropy * entropies).mean().backward()
             optimiser.step()
 
     @torch.no_grad()
-    def _sample(self, controller: Controller, choices: list[tuple[int, ...]], rng: np.random.Generator) -> list[Genes]:
+    def _sample(
+        self, controller: Controller, choices: list[tuple[int, ...]], rng: np.random.Generator
+    ) -> list[Genes]:
         def draw(gene: int, log_chances: Tensor) -> Tensor:
             return (log_chances + torch.from_numpy(rng.gumbel(size=tuple(log_chances.shape)))).argmax(dim=1)
 

@@ -40,7 +40,9 @@ def kendall(a: Values, b: Values) -> float | None:
 
 
 def spearman(a: Values, b: Values) -> float | None:
-    return float(np.corrcoef(scipy.stats.rankdata(a), scipy.stats.rankdata(b))[0, 1]) if _varies(a, b) else None
+    return (
+        float(np.corrcoef(scipy.stats.rankdata(a), scipy.stats.rankdata(b))[0, 1]) if _varies(a, b) else None
+    )
 
 
 def kendall_equal_size(scores: Values, target: Values, params: Values) -> float | None:
@@ -67,7 +69,9 @@ def _interval(
     statistic: Callable[[Values, Values], float | None], a: Values, b: Values
 ) -> tuple[float, float] | None:
     rng = np.random.default_rng(0)
-    resampled = (statistic(a[rows], b[rows]) for rows in (rng.integers(len(a), size=len(a)) for _ in range(_RESAMPLES)))
+    resampled = (
+        statistic(a[rows], b[rows]) for rows in (rng.integers(len(a), size=len(a)) for _ in range(_RESAMPLES))
+    )
     values = [value for value in resampled if value is not None]
     if not values:
         return None
@@ -75,7 +79,9 @@ def _interval(
     return float(low), float(high)
 
 
-def agreement(scores: Values, target: Values, params: Values, clean: Values | None, seconds: float) -> Agreement:
+def agreement(
+    scores: Values, target: Values, params: Values, clean: Values | None, seconds: float
+) -> Agreement:
     """`scores` holds -inf for a failure. A tie for the top goes to the earliest row."""
     return Agreement(
         kendall(scores, target),

@@ -1,6 +1,7 @@
 """From a benchmark's name or path to its table."""
 
 import csv
+from collections.abc import Callable
 from pathlib import Path
 
 from robustnas.core.archives import is_archive, unpacked
@@ -12,16 +13,21 @@ from robustnas.tables.published import ROBBENCH_FILE, read_nb201r, read_robbench
 from robustnas.tables.table import ARCH_HEADINGS, Table
 
 _ZCP = "https://raw.githubusercontent.com/fyqsama/ZCP/cc92ca37ae94c8ef44469114ff3bf4710793f67a"
-_ROBBENCH = "https://raw.githubusercontent.com/TT2408/nasrobbench201hp/dff01e783855b2f121482f659a86eb7b9e12b9e6/files"
+_ROBBENCH = (
+    "https://raw.githubusercontent.com/TT2408/nasrobbench201hp/dff01e783855b2f121482f659a86eb7b9e12b9e6/files"
+)
 DOWNLOADS = {
     "tiny-robustbench": (
         Remote(f"{_ZCP}/zcp.zip", "sha256:e38d12178d7891e372995ad9af02d34fad7b9c35c50117ac75dbfcb708845efc"),
     ),
     "nas-robbench-201": (
         Remote(
-            f"{_ROBBENCH}/{ROBBENCH_FILE}", "sha256:b3dc99b96324de07b1dd9f3c39830fe0f82aae7fbd1b20eb0a6885cabd4f2388"
+            f"{_ROBBENCH}/{ROBBENCH_FILE}",
+            "sha256:b3dc99b96324de07b1dd9f3c39830fe0f82aae7fbd1b20eb0a6885cabd4f2388",
         ),
-        Remote(f"{_ROBBENCH}/ops.json", "sha256:1797c0b1bd00d1769f18de3edd74a942ceb627f8f72315b7aa8eff06a28c7a5d"),
+        Remote(
+            f"{_ROBBENCH}/ops.json", "sha256:1797c0b1bd00d1769f18de3edd74a942ceb627f8f72315b7aa8eff06a28c7a5d"
+        ),
     ),
 }
 
@@ -40,25 +46,29 @@ def load_table(table: str | Path) -> Table:
     if path.name == "meta.json":
         return read_nb201r(path.parent)
     if path.suffix.lower() == ".json":
-        return read_tiny_robustbench([path]) if read_text(path).lstrip().startswith("[") else read_robbench(path)
+        return (
+            read_tiny_robustbench([path]) if read_text(path).lstrip().startswith("[") else read_robbench(path)
+        )
     sheet = find_sheet(path, ARCH_HEADINGS)
     if sheet is None:
         raise UsageError(f"{path} has no column named arch. Add a header row that names one.")
     return Table.of_sheet(sheet)
 
 
-def read_arch_list(path: Path) -> list[str]:
+def read_arch_list(path: Path, resolve: Callable[[str], str]) -> list[str]:
     """One architecture a line, or a table with an `arch` column."""
     sheet = find_sheet(path, ARCH_HEADINGS)
     if sheet is not None and len(sheet.header) > 1:
-        return Table.of_sheet(sheet).archs
+        return Table.of_sheet(sheet, resolve).archs
     lines = [(number, line.strip()) for number, line in enumerate(read_text(path).split("\n"), start=1)]
     heading = next((number for number, line in lines if fold_heading(line.strip('"')) in ARCH_HEADINGS), 0)
-    lines = [(number, line) for number, line in lines[heading:] if line.strip(",;") and not line.startswith("#")]
+    lines = [
+        (number, line) for number, line in lines[heading:] if line.strip(",;") and not line.startswith("#")
+    ]
     if not lines:
         raise UsageError(f"{path} lists no architectures.")
     rows = [next(csv.reader([line]))[:1] if line.startswith('"') else [line] for _, line in lines]
-    return Table.of_sheet(Sheet(path, ["arch"], rows, [number for number, _ in lines])).archs
+    return Table.of_sheet(Sheet(path, ["arch"], rows, [number for number, _ in lines]), resolve).archs
 
 
 def _locate(table: str) -> Path:
@@ -69,7 +79,9 @@ def _locate(table: str) -> Path:
     if name is None:
         raise UsageError(f"There is no file {table}. {unknown('benchmark', path.name, table_names())}")
     if name not in DOWNLOADS:
-        raise UsageError("Download NAS-Bench-201-R from robustness.vision, and give the folder with its meta.json.")
+        raise UsageError(
+            "Download NAS-Bench-201-R from robustness.vision, and give the folder with its meta.json."
+        )
     return fetch(name, DOWNLOADS[name]) / DOWNLOADS[name][0].name
 
 

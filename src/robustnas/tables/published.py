@@ -44,10 +44,15 @@ def read_tiny_robustbench(files: list[Path]) -> Table:
             for record in _json(path):
                 fields = record["net"]["genotype"]
                 cells = (
-                    checked_cell(name, fields[name], fields.get(f"{name}_concat", fields.get(f"{name}_concate")))
+                    checked_cell(
+                        name, fields[name], fields.get(f"{name}_concat", fields.get(f"{name}_concate"))
+                    )
                     for name in Genotype._fields
                 )
-                accuracies = {"clean": record["max_test_top1_original"], "pgd_eps8": record["max_test_top1_adv"]}
+                accuracies = {
+                    "clean": record["max_test_top1_original"],
+                    "pgd_eps8": record["max_test_top1_adv"],
+                }
                 rows[str(Genotype(*cells))] = {name: float(value) for name, value in accuracies.items()}
     return Table.of_fractions(files[0], rows, scale=1)
 
@@ -60,7 +65,9 @@ def read_robbench(path: Path) -> Table:
         for heading in results.pop(""):
             dataset, _, metric = heading.partition("#")
             metric = re.sub(r"val_(\w+)_(\d+)_acc", r"\1_eps\2", metric)
-            names.append(_column(dataset, {"val_acc": "clean", "autoattack": "autoattack_eps8"}.get(metric, metric)))
+            names.append(
+                _column(dataset, {"val_acc": "clean", "autoattack": "autoattack_eps8"}.get(metric, metric))
+            )
         rows = {
             NB201().decode(tuple(map(int, operations[int(index)]))): dict(zip(names, values, strict=True))
             for index, values in sorted(results.items(), key=lambda item: int(item[0]))

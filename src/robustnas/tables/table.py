@@ -1,5 +1,6 @@
 """Known results: one row an architecture."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -19,11 +20,11 @@ class Table:
     archs: list[str]
 
     @classmethod
-    def of_sheet(cls, sheet: Sheet) -> "Table":
+    def of_sheet(cls, sheet: Sheet, resolve: Callable[[str], str] = tidy_arch) -> "Table":
         archs = []
         for row, text in enumerate(sheet.texts(sheet.find(*ARCH_HEADINGS) or "arch")):
             try:
-                archs.append(tidy_arch(text))
+                archs.append(resolve(text))
             except UsageError as error:
                 raise sheet.fault(row, str(error)) from None
         return cls(sheet, archs)
@@ -34,7 +35,10 @@ class Table:
         if not rows:
             raise UsageError(f"{origin} holds no results.")
         names = list(dict.fromkeys(name for row in rows.values() for name in row))
-        cells = [[arch, *(f"{scale * row[n]:.10g}" if n in row else "" for n in names)] for arch, row in rows.items()]
+        cells = [
+            [arch, *(f"{scale * row[n]:.10g}" if n in row else "" for n in names)]
+            for arch, row in rows.items()
+        ]
         return cls.of_sheet(Sheet(origin, ["arch", *names], cells, list(range(1, len(cells) + 1))))
 
     def column(self, name: str) -> NDArray[np.float64]:

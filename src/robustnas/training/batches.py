@@ -18,7 +18,10 @@ def augment(images: Tensor, shift: float, flip: bool) -> Tensor:
     count, _, height, width = images.shape
     device, reach = images.device, round(shift * min(height, width))
     offsets = torch.randint(2 * reach + 1, (2, count, 1), device=device)
-    rows, columns = offsets[0] + torch.arange(height, device=device), offsets[1] + torch.arange(width, device=device)
+    rows, columns = (
+        offsets[0] + torch.arange(height, device=device),
+        offsets[1] + torch.arange(width, device=device),
+    )
     if flip:
         columns = torch.where(torch.rand(count, 1, device=device) < 0.5, columns.flip(1), columns)
     padded = F.pad(images, (reach,) * 4).permute(0, 2, 3, 1)
@@ -45,14 +48,19 @@ class Feeder:
         self._resident: tuple[Tensor, Tensor] | None = None
         size = len(split) * int(np.prod(split.image_shape))
         if device.type == "cuda" and size < _DEVICE_SHARE * torch.cuda.mem_get_info(device)[0]:
-            self._resident = torch.from_numpy(split.pixels()).to(device), torch.tensor(split.labels, device=device)
+            self._resident = (
+                torch.from_numpy(split.pixels()).to(device),
+                torch.tensor(split.labels, device=device),
+            )
 
     def batches(self, groups: list[Indices]) -> Iterator[tuple[Tensor, Tensor]]:
         if not groups:
             return
         if self._resident is not None:
             pixels, labels = self._resident
-            for places in torch.from_numpy(np.concatenate(groups)).to(self._device).split([len(g) for g in groups]):
+            for places in (
+                torch.from_numpy(np.concatenate(groups)).to(self._device).split([len(g) for g in groups])
+            ):
                 yield to_floats(pixels[places]), labels[places]
             return
         with ThreadPoolExecutor(1) as reader:

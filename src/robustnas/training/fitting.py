@@ -30,9 +30,21 @@ class Fitter:
         card = ModelCard("", skeleton, dataset.classes, mean, std, dataset.cropped)
         return cls(TrainingData(dataset.train, dataset.validation, dataset.flips), card, recipe, seed)
 
+    def portable(self) -> "Fitter":
+        """A copy with its images in memory, for a machine that cannot see this one's cache."""
+        train, validation = self.data.train, self.data.validation
+        return replace(
+            self,
+            data=replace(
+                self.data, train=train.in_memory(), validation=validation and validation.in_memory()
+            ),
+        )
+
     def card(self, arch: str) -> ModelCard:
         if not cost_of(arch, self.blank_card.skeleton).connected:
-            raise UsageError(f"{arch} is disconnected: its output does not depend on the image. Choose another.")
+            raise UsageError(
+                f"{arch} is disconnected: its output does not depend on the image. Choose another."
+            )
         return replace(self.blank_card, arch=arch)
 
     def fit(

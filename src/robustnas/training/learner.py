@@ -13,7 +13,9 @@ from robustnas.training.recipes import Recipe
 
 
 def section(tensors: State, name: str) -> State:
-    return {key.removeprefix(f"{name}/"): value for key, value in tensors.items() if key.startswith(f"{name}/")}
+    return {
+        key.removeprefix(f"{name}/"): value for key, value in tensors.items() if key.startswith(f"{name}/")
+    }
 
 
 class Learner:
@@ -64,7 +66,9 @@ class Learner:
         named = ((name, self._optimiser.state.get(p, {})) for name, p in self.network.named_parameters())
         sections = {
             "network": self.network.state_dict(),
-            "momentum": {name: state["momentum_buffer"] for name, state in named if "momentum_buffer" in state},
+            "momentum": {
+                name: state["momentum_buffer"] for name, state in named if "momentum_buffer" in state
+            },
             "average": {} if self.candidate is self.network else self.candidate.state_dict(),
         }
         return {f"{name}/{key}": value for name, state in sections.items() for key, value in state.items()}
@@ -79,7 +83,9 @@ class Learner:
 
     @torch.no_grad()
     def _average(self, decay: float) -> None:
-        for mean, value in zip(self.candidate.state_dict().values(), self.network.state_dict().values(), strict=True):
+        for mean, value in zip(
+            self.candidate.state_dict().values(), self.network.state_dict().values(), strict=True
+        ):
             mean.copy_(mean.lerp(value, 1 - decay) if mean.is_floating_point() else value)
 
 
@@ -87,4 +93,6 @@ def _dead_parameters(network: LayerTree) -> list[nn.Parameter]:
     if not isinstance(network, Network):
         return []
     used = {network.graph.layers[step.position].name for step in network.graph.training_steps}
-    return [parameter for name, parameter in network.named_parameters() if name.rpartition(".")[0] not in used]
+    return [
+        parameter for name, parameter in network.named_parameters() if name.rpartition(".")[0] not in used
+    ]

@@ -70,12 +70,20 @@ class Training:
         ranks: Ranks,
         checkpoint: Path | None = None,
     ) -> None:
-        self._data, self._recipe, self._seed, self._ranks, self._checkpoint = data, recipe, seed, ranks, checkpoint
+        self._data, self._recipe, self._seed, self._ranks, self._checkpoint = (
+            data,
+            recipe,
+            seed,
+            ranks,
+            checkpoint,
+        )
         self._objective = Objective(recipe, data.train.image_shape[0])
         self._learner = Learner(network, recipe, self._objective, ranks)
         self._feeder = Feeder(data.train, ranks.device)
         self._epoch_images = min(len(data.train), recipe.epoch_images or len(data.train))
-        self._epoch_steps = max(1, min(math.ceil(self._epoch_images / recipe.batch_size), self._epoch_images // 2))
+        self._epoch_steps = max(
+            1, min(math.ceil(self._epoch_images / recipe.batch_size), self._epoch_images // 2)
+        )
         self._history = History()
         self._best: State = {}
         self._saved_at = time.monotonic()
@@ -92,13 +100,17 @@ class Training:
                     self._save()
                 self._history = history = self._ranks.from_leader(history)
         if not history.best_epoch:
-            raise MeasurementError("Training diverged in its first epoch: the loss is not finite. Lower --lr.")
+            raise MeasurementError(
+                "Training diverged in its first epoch: the loss is not finite. Lower --lr."
+            )
         self._learner.finish(self._ranks.from_leader(self._best))
         return history
 
     def _groups(self, epoch: int) -> list[Indices]:
         """This rank's share of each batch. Batches are near equal, so none is too small for BN."""
-        order = derive_rng(self._seed, "order", epoch).permutation(len(self._data.train))[: self._epoch_images]
+        order = derive_rng(self._seed, "order", epoch).permutation(len(self._data.train))[
+            : self._epoch_images
+        ]
         count = self._ranks.count
         return [
             np.resize(batch, max(2, math.ceil(len(batch) / count)) * count)[self._ranks.rank :: count]
@@ -111,10 +123,15 @@ class Training:
         network.drop_path = recipe.drop_path * epoch / recipe.epochs
         flips = self._data.flips if recipe.flip is None else recipe.flip
         loss = torch.tensor(history.epoch_loss, device=self._ranks.device)
-        for images, labels in self._feeder.batches(self._groups(epoch)[history.steps - epoch * self._epoch_steps :]):
+        for images, labels in self._feeder.batches(
+            self._groups(epoch)[history.steps - epoch * self._epoch_steps :]
+        ):
             if isinstance(network, Supernet):
                 network.sample_path(derive_rng(self._seed, "path", history.steps))
-            with seeded(derive_seed(self._seed, history.steps, self._ranks.rank), images.device), torch.enable_grad():
+            with (
+                seeded(derive_seed(self._seed, history.steps, self._ranks.rank), images.device),
+                torch.enable_grad(),
+            ):
                 moved = augment(images, recipe.shift, flips)
                 loss += self._learner.step(moved, labels, self._rate(history.steps), history.steps)
             history.steps += 1
@@ -136,7 +153,9 @@ class Training:
             accuracy = None
         if accuracy is None:
             history.diverged = True
-            history.warnings.append(f"Training diverged in epoch {epoch}, and stopped. The best earlier epoch is kept.")
+            history.warnings.append(
+                f"Training diverged in epoch {epoch}, and stopped. The best earlier epoch is kept."
+            )
             return
         merit = self._objective.merit(accuracy) if accuracy else 0.0
         earlier = [each["validation"] for each in history.epochs]
@@ -147,8 +166,12 @@ class Training:
             )
         if merit >= history.best_merit:
             history.best_epoch, history.best_merit = epoch, merit
-            self._best = {name: value.cpu().clone() for name, value in self._learner.candidate.state_dict().items()}
-        history.epochs.append({"epoch": epoch, "loss": loss, "lr": self._rate(history.steps - 1), "validation": accuracy})
+            self._best = {
+                name: value.cpu().clone() for name, value in self._learner.candidate.state_dict().items()
+            }
+        history.epochs.append(
+            {"epoch": epoch, "loss": loss, "lr": self._rate(history.steps - 1), "validation": accuracy}
+        )
         if shown:
             figures = "".join(f", {name} {value:.1%}" for name, value in accuracy.items())
             log.info("Epoch %d/%d: loss %.3f%s", epoch, self._recipe.epochs, loss, figures)
@@ -156,7 +179,10 @@ class Training:
     def _validate(self) -> dict[str, float]:
         if self._data.validation is None:
             return {}
-        split, device = self._data.validation.subset(slice(self._recipe.validation_images)), self._ranks.device
+        split, device = (
+            self._data.validation.subset(slice(self._recipe.validation_images)),
+            self._ranks.device,
+        )
         with frozen(self._learner.candidate, split.subset(slice(1)).tensors(device)[0]) as model:
             batches = split.batches(default_batch_size(split.image_shape), device)
             return accuracies_on(model, batches, self._objective.watched(), self._seed)
@@ -170,7 +196,9 @@ class Training:
 
     def _resume(self) -> None:
         path = self._checkpoint
-        stored = self._ranks.from_leader(read_tensor_file(path, "checkpoint") if path and path.exists() else None)
+        stored = self._ranks.from_leader(
+            read_tensor_file(path, "checkpoint") if path and path.exists() else None
+        )
         if stored is not None:
             tensors, details = stored
             self._learner.restore(tensors)

@@ -21,7 +21,9 @@ class Objective:
         self._recipe = recipe
         self._attacks = {name: a for name, a in _training_attacks(recipe).items() if a.applies_to(channels)}
         if recipe.objective == "multi" and not self._attacks:
-            raise UsageError("None of the recipe's threats applies to these images. Add one that needs no colour.")
+            raise UsageError(
+                "None of the recipe's threats applies to these images. Add one that needs no colour."
+            )
 
     def watched(self) -> dict[str, Attack]:
         """What to measure on the validation images after each epoch."""
@@ -33,7 +35,9 @@ class Objective:
 
     def merit(self, accuracy: dict[str, float]) -> float:
         """Robust accuracy. Standard training has next to none, so there it is the clean accuracy."""
-        names = {"standard": ["clean"], "multi": list(self._attacks)}.get(self._recipe.objective, ["pgd-linf"])
+        names = {"standard": ["clean"], "multi": list(self._attacks)}.get(
+            self._recipe.objective, ["pgd-linf"]
+        )
         return sum(accuracy[name] for name in names) / len(names)
 
     def attacked(self, network: nn.Module, images: Tensor, labels: Tensor) -> Tensor:
@@ -52,7 +56,9 @@ class Objective:
             losses = torch.stack([F.cross_entropy(model(x), labels, reduction="none") for x in candidates])
         return torch.stack(candidates)[losses.argmax(dim=0), torch.arange(len(images), device=images.device)]
 
-    def loss(self, model: nn.Module, images: Tensor, attacked: Tensor, labels: Tensor, auxiliary: bool) -> Tensor:
+    def loss(
+        self, model: nn.Module, images: Tensor, attacked: Tensor, labels: Tensor, auxiliary: bool
+    ) -> Tensor:
         trades = self._recipe.objective == "trades"
         inputs = images if trades else attacked
         logits, side = model(inputs, with_auxiliary=True) if auxiliary else (model(inputs), None)

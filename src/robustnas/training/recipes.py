@@ -34,7 +34,11 @@ class Recipe(Settings):
     steps: Count = 7
     step: Amount | None = None
     beta: Amount = 6.0
-    threats: Annotated[tuple[str, ...], Joined, Field(min_length=1)] = ("pgd-linf", "pgd-l2", "composite:steps=2")
+    threats: Annotated[tuple[str, ...], Joined, Field(min_length=1)] = (
+        "pgd-linf",
+        "pgd-l2",
+        "composite:steps=2",
+    )
     combine: Literal["random", "worst"] = "random"
     drop_path: _BelowOne = 0.0
     auxiliary: Amount = 0.0
@@ -56,7 +60,11 @@ class Recipe(Settings):
         """The rate once the share `done` of all steps has passed."""
         if self.schedule == "step":
             return self.lr * 0.1 ** sum(done >= milestone for milestone in self.milestones)
-        height = (1 + math.cos(math.pi * done)) / 2 if self.schedule == "cosine" else min(done / 0.3, (1 - done) / 0.7)
+        height = (
+            (1 + math.cos(math.pi * done)) / 2
+            if self.schedule == "cosine"
+            else min(done / 0.3, (1 - done) / 0.7)
+        )
         return self.final_lr + (self.lr - self.final_lr) * height
 
 
@@ -97,18 +105,26 @@ def load_recipe(recipe: str | Path | Recipe, **changes: object) -> Recipe:
     given = {key: value for key, value in changes.items() if value is not None}
     if isinstance(recipe, Recipe):
         return recipe.changed(given, "the recipe")
-    name, values = _read_toml(Path(recipe)) if str(recipe).lower().endswith(".toml") else parse_spec(str(recipe))
+    name, values = (
+        _read_toml(Path(recipe)) if str(recipe).lower().endswith(".toml") else parse_spec(str(recipe))
+    )
     name = name.lower().replace("_", "-")
     if _ALIASES.get(name, name) not in RECIPES:
         raise unknown("recipe", name, RECIPES)
-    return Recipe.checked({**RECIPES[_ALIASES.get(name, name)], **values, **given}, f"the recipe {str(recipe)!r}")
+    return Recipe.checked(
+        {**RECIPES[_ALIASES.get(name, name)], **values, **given}, f"the recipe {str(recipe)!r}"
+    )
 
 
 def _read_toml(path: Path) -> tuple[str, dict[str, Any]]:
     try:
         content = tomllib.loads(read_text(path))
     except (tomllib.TOMLDecodeError, RecursionError) as error:
-        raise UsageError(f'{path} is not valid TOML: {error}. Quote texts and fractions, as in eps = "8/255".') from None
-    table = content["recipe"] if list(content) == ["recipe"] and isinstance(content["recipe"], dict) else content
+        raise UsageError(
+            f'{path} is not valid TOML: {error}. Quote texts and fractions, as in eps = "8/255".'
+        ) from None
+    table = (
+        content["recipe"] if list(content) == ["recipe"] and isinstance(content["recipe"], dict) else content
+    )
     values = {key.lower().replace("-", "_"): value for key, value in table.items()}
     return str(values.pop("base", "fast")), values

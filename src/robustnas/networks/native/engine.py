@@ -76,7 +76,9 @@ class NativeNetwork:
         self._library = library
         self._network = network
         self._probes = {name: _probes(network, name, entries) for name in probed}
-        self._program = compile_graph(network.graph, tuple(p for group in self._probes.values() for p in group))
+        self._program = compile_graph(
+            network.graph, tuple(p for group in self._probes.values() for p in group)
+        )
         self._weights = self._pack()
         self._workspaces: list[Tensor] = []
 
@@ -107,7 +109,9 @@ class NativeNetwork:
         """The probed entries of the summed cross-entropy's gradient, in float64."""
         logits, tape = self.forward(self._network.normalised(images))
         errors = logits.softmax(dim=1) - nn.functional.one_hot(labels, logits.shape[1])
-        sums = self.backward(errors, tape)[1].sum(dim=0).split([len(group) for group in self._probes.values()])
+        sums = (
+            self.backward(errors, tape)[1].sum(dim=0).split([len(group) for group in self._probes.values()])
+        )
         return torch.cat([self._unfolded(name, part) for name, part in zip(self._probes, sums, strict=True)])
 
     def _unfolded(self, name: str, sums: Tensor) -> Tensor:
@@ -139,23 +143,40 @@ class NativeNetwork:
         self._library.robustnas_pack(table.ctypes.data, eps.ctypes.data, len(rows), weights.data_ptr())
         return weights
 
-    def _run(self, code: NDArray[np.int64], source: Tensor, result: Tensor, tape: Tensor, sums: Tensor) -> None:
+    def _run(
+        self, code: NDArray[np.int64], source: Tensor, result: Tensor, tape: Tensor, sums: Tensor
+    ) -> None:
         program = self._program
         threads = max(1, min(torch.get_num_threads(), len(source)))
         while len(self._workspaces) < threads:
-            self._workspaces.append(torch.zeros(program.arena_size + program.scratch_size, 8, dtype=torch.float32))
+            self._workspaces.append(
+                torch.zeros(program.arena_size + program.scratch_size, 8, dtype=torch.float32)
+            )
         per_image = source, result, tape, sums
         sizes = np.array([tensor.shape[1:].numel() for tensor in per_image], dtype=np.int64)
         next_image = np.zeros(1, dtype=np.int64)
 
         def work(workspace: Tensor) -> None:
-            memory = workspace.data_ptr(), workspace[program.arena_size :].data_ptr(), self._weights.data_ptr()
-            frame = np.array([*memory, program.windows.ctypes.data, *(t.data_ptr() for t in per_image)], np.int64)
+            memory = (
+                workspace.data_ptr(),
+                workspace[program.arena_size :].data_ptr(),
+                self._weights.data_ptr(),
+            )
+            frame = np.array(
+                [*memory, program.windows.ctypes.data, *(t.data_ptr() for t in per_image)], np.int64
+            )
             self._library.robustnas_run(
-                code.ctypes.data, len(code), frame.ctypes.data, sizes.ctypes.data, len(source), next_image.ctypes.data
+                code.ctypes.data,
+                len(code),
+                frame.ctypes.data,
+                sizes.ctypes.data,
+                len(source),
+                next_image.ctypes.data,
             )
 
-        helpers = [threading.Thread(target=work, args=[workspace]) for workspace in self._workspaces[1:threads]]
+        helpers = [
+            threading.Thread(target=work, args=[workspace]) for workspace in self._workspaces[1:threads]
+        ]
         for helper in helpers:
             helper.start()
         work(self._workspaces[0])

@@ -111,7 +111,9 @@ class Program:
         self.forward = self._compile_forward()
         self.backward = self._compile_backward()
         self.arena_size = self._arena.size + _MARGIN
-        self.windows = np.concatenate([table for _, table in self._tables.values()] or [np.zeros(1, np.int32)])
+        self.windows = np.concatenate(
+            [table for _, table in self._tables.values()] or [np.zeros(1, np.int32)]
+        )
 
     def _compile_forward(self) -> NDArray[np.int64]:
         layers, arena = self._graph.layers, self._arena
@@ -127,7 +129,9 @@ class Program:
                 self._move(Op.ZERO, layer.shape, dst=dst)
             elif layer.kind == "add":
                 for count, x in enumerate(x for x in inputs if x != reused):
-                    self._move(Op.COPY, layer.shape, value[x], dst, accumulate=count > 0 or reused is not None)
+                    self._move(
+                        Op.COPY, layer.shape, value[x], dst, accumulate=count > 0 or reused is not None
+                    )
             elif layer.kind == "concat":
                 for x, first in self._parts(inputs):
                     self._move(Op.COPY, layers[x].shape, value[x], dst, out_first=first)
@@ -144,7 +148,9 @@ class Program:
         layer, source = self._graph.layers[index], self._source_shape(index)
         if layer.kind in ("relu", "max_pool"):
             bytes_a_vector = 1 if layer.kind == "relu" else 4
-            self._reserve_tape(index, _blocks(layer.shape[0]) * layer.shape[1] * layer.shape[2] * bytes_a_vector)
+            self._reserve_tape(
+                index, _blocks(layer.shape[0]) * layer.shape[1] * layer.shape[2] * bytes_a_vector
+            )
         if layer.kind in WEIGHTED:
             self._reserve_weights(index)
         if layer.name in self._probes:
@@ -161,19 +167,25 @@ class Program:
         for index, inputs, _ in reversed(self._graph.eval_steps):
             layer, src = layers[index], gradient.pop(index)
             for slot, probe in self._probes.get(layer.name, ()):
-                self._apply(Op.PROBE, index, src, 0, extra=(probe.in_channel, probe.out_channel, probe.tap, slot))
+                self._apply(
+                    Op.PROBE, index, src, 0, extra=(probe.in_channel, probe.out_channel, probe.tap, slot)
+                )
             for x, first in self._parts(inputs):
                 accumulate = x in gradient
                 # Sharing is safe where nothing will be added to the buffer later.
                 passes_through = index in self._absorbed or (layer.kind == "add" and readers[x] == 1)
                 in_place = layer.kind == "relu" and not accumulate and arena.owners[src] == 1
                 if not accumulate:
-                    gradient[x] = arena.share(src) if passes_through or in_place else arena.take(layers[x].shape)
+                    gradient[x] = (
+                        arena.share(src) if passes_through or in_place else arena.take(layers[x].shape)
+                    )
                 if passes_through:
                     continue
                 if layer.kind in ("add", "concat"):
                     in_first = first if layer.kind == "concat" else 0
-                    self._move(Op.COPY, layers[x].shape, src, gradient[x], accumulate=accumulate, in_first=in_first)
+                    self._move(
+                        Op.COPY, layers[x].shape, src, gradient[x], accumulate=accumulate, in_first=in_first
+                    )
                 else:
                     self._apply(Op(_forward_op(layer) + 1), index, src, gradient[x], accumulate)
             arena.release(src)
@@ -204,7 +216,13 @@ class Program:
         self.weight_size += _blocks(outs) + taps * matrices
 
     def _apply(
-        self, op: Op, index: int, src: int, dst: int, accumulate: bool = False, extra: tuple[int, ...] = (0,) * 4
+        self,
+        op: Op,
+        index: int,
+        src: int,
+        dst: int,
+        accumulate: bool = False,
+        extra: tuple[int, ...] = (0,) * 4,
     ) -> None:
         layer, source = self._graph.layers[index], self._source_shape(index)
         key = (source[1:], layer.shape[1:], layer.kernel, layer.stride, layer.padding, layer.dilation)
@@ -212,7 +230,9 @@ class Program:
             start = sum(len(table) for _, table in self._tables.values())
             self._tables[key] = start, _windows(source[1:], layer.shape[1:], layer)
         padded = (source[1] + 2 * abs(layer.padding[0])) * (source[2] + 2 * abs(layer.padding[1]) + 16)
-        columns = layer.kernel[0] * layer.kernel[1] * _blocks(source[0]) * _plane(_CHUNK) if op == Op.CONV else 0
+        columns = (
+            layer.kernel[0] * layer.kernel[1] * _blocks(source[0]) * _plane(_CHUNK) if op == Op.CONV else 0
+        )
         self.scratch_size = max(self.scratch_size, padded, columns)
         memory = self._tape_at.get(index, 0), self._weights_at.get(index, 0)
         window = *layer.kernel, *layer.stride, *layer.padding, layer.dilation, self._tables[key][0]
@@ -230,7 +250,9 @@ class Program:
         in_first: int = 0,
         out_first: int = 0,
     ) -> None:
-        self._code.append((op, src, dst, accumulate, tape, 0, *shape, *shape, *(0,) * 8, in_first, out_first, 0, 0))
+        self._code.append(
+            (op, src, dst, accumulate, tape, 0, *shape, *shape, *(0,) * 8, in_first, out_first, 0, 0)
+        )
 
     def _take_code(self) -> NDArray[np.int64]:
         code, self._code = np.array(self._code, dtype=np.int64), []

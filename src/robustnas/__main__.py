@@ -1,0 +1,3 @@
+from robustnas.cli.main import main
+
+main()

@@ -1,0 +1,38 @@
+"""Which operations a search's best networks use: the ZCP paper's Figure 1."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from robustnas.core import limits
+from robustnas.core.errors import UsageError, check_range
+from robustnas.reports.searches import OperationUse, operation_use, read_search
+from robustnas.runs.folder import RunFolder
+
+
+@dataclass(frozen=True)
+class Analysis:
+    top: int
+    candidates: int
+    cells: dict[str, dict[str, OperationUse]]
+    """By kind of cell, then by operation."""
+    warnings: list[str]
+
+
+def analyze(folder: str | Path, *, top: int | None = None) -> Analysis:
+    """Compare the `top` networks, by default the best tenth, with all that the search tried."""
+    check_range("--top", top, 1, limits.BUDGET)
+    run = RunFolder.read(Path(folder))
+    search = run if run.kind == "search" else run.stage("search")
+    record = read_search(search) if search else None
+    if record is None or not record.exact_ranking:
+        raise UsageError(f"{folder} holds no search with a scored candidate. Give the --out folder of one.")
+    wanted = top or record.default_top
+    best = record.exact_ranking[:wanted]
+    cells = operation_use([outcome.arch for outcome in best], [outcome.arch for outcome in record.candidates])
+    if not cells:
+        raise UsageError("These architectures have no cells to analyse.")
+    pruned = len(best) < min(wanted, len(record.candidates)) and any(
+        o.status == "bounded" for o in record.candidates
+    )
+    caution = f"Only the best {len(best)} were ranked exactly. Search with --top {wanted} to rank more."
+    return Analysis(len(best), len(record.candidates), cells, [caution] * pruned)

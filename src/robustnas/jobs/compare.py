@@ -1,0 +1,144 @@
+"""Several architectures under one recipe and one suite."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+import torch
+
+from robustnas.attacks.base import Attack
+from robustnas.attacks.suites import choose_attacks
+from robustnas.core.errors import UsageError
+from robustnas.core.files import jsonable, write_atomically
+from robustnas.core.progress import progress
+from robustnas.data.dataset import Split
+from robustnas.data.loading import DEFAULT_DATA, Data, load_data
+from robustnas.execution.pool import Lost
+from robustnas.execution.resources import Resources
+from robustnas.jobs.architectures import resolve_archs, skeleton_for
+from robustnas.jobs.evaluate import evaluate_split, first_images
+from robustnas.proxies.scoring import failure_cause
+from robustnas.reports.tables import FORMATS, comparison_table
+from robustnas.runs.folder import CHECKPOINT, MODEL, default_folder, open_run
+from robustnas.runs.journal import Journal
+from robustnas.spaces.base import Skeleton
+from robustnas.spaces.catalogue import cost_of
+from robustnas.spaces.saved import model_bytes
+from robustnas.training.fitting import Fitter
+from robustnas.training.ranks import Ranks
+from robustnas.training.recipes import Recipe, load_recipe
+
+
+@dataclass(frozen=True)
+class CompareRow:
+    name: str
+    arch: str
+    params: int
+    macs: int
+    model: str | None = None
+    accuracy: dict[str, float | None] = field(default_factory=dict)
+    intervals: dict[str, list[float]] = field(default_factory=dict)
+    mean: float | None = None
+    warnings: list[str] = field(default_factory=list)
+    failure: str | None = None
+
+
+@dataclass(frozen=True)
+class CompareResult:
+    images: int
+    rows: list[CompareRow]
+    tables: dict[str, Path]
+    """The paper-style table in each format."""
+    warnings: list[str]
+
+
+@dataclass(frozen=True)
+class _Contest:
+    """Trains and attacks one entrant, in any process. The model comes back as bytes, since disks may differ."""
+
+    fitter: Fitter
+    test: Split
+    attacks: dict[str, Attack]
+
+    def __call__(
+        self, item: tuple[CompareRow, Skeleton, Path | None], device: torch.device
+    ) -> tuple[CompareRow, bytes]:
+        row, skeleton, checkpoint = item
+        fitter = replace(self.fitter, blank_card=replace(self.fitter.blank_card, skeleton=skeleton))
+        try:
+            network, history = fitter.fit(row.arch, Ranks(device), checkpoint, f"Training {row.name[:30]}")
+            result = evaluate_split(network, self.test, self.attacks, device, fitter.seed)
+        except OSError:
+            raise
+        except Exception as error:
+            return replace(row, failure=failure_cause(error)), b""
+        warnings = [*history.warnings, *result.warnings, *result.notes]
+        row = replace(row, accuracy=result.accuracy, intervals=jsonable(result.intervals), mean=result.mean)
+        return replace(row, warnings=warnings), model_bytes(network, fitter.card(row.arch))
+
+
+def compare(
+    archs: Sequence[str | Path],
+    *,
+    out: str | Path | None = None,
+    data: Data = DEFAULT_DATA,
+    recipe: str | Path | Recipe = "fast",
+    epochs: int | None = None,
+    attacks: str | Sequence[str] | None = None,
+    suite: str | None = None,
+    images: int | None = None,
+    image_size: int | str | None = None,
+    cells: int | None = None,
+    channels: int | None = None,
+    seed: int = 0,
+    device: str | None = None,
+    workers: int | None = None,
+    ray: str | None = None,
+) -> CompareResult:
+    """Train each architecture, attack it, and write the table as Markdown, CSV and LaTeX."""
+    texts, chosen = resolve_archs(archs), choose_attacks(attacks, suite)
+    if not texts:
+        raise UsageError("Give at least one architecture.")
+    resources, training = Resources(device, workers, ray), load_recipe(recipe, epochs=epochs)
+    dataset = load_data(data, image_size=image_size)
+    skeletons, test = (
+        [skeleton_for(arch, dataset, cells, channels) for arch in archs],
+        first_images(dataset.test, images)[0],
+    )
+    fitter = Fitter.of(dataset, skeletons[0], training, seed)
+    entrants = [
+        CompareRow(str(name), fitter.card(text).arch, *cost_of(text, skeleton)[:2])
+        for name, text, skeleton in zip(archs, texts, skeletons, strict=True)
+    ]
+    contest = _Contest(fitter.portable(), test.in_memory(), chosen) if ray else _Contest(fitter, test, chosen)
+    settings = {"archs": texts, "skeletons": skeletons, "recipe": training, "attacks": list(chosen.items())}
+    settings |= {"data": dataset.identity(), "images": len(test), "seed": seed}
+    with open_run(out or default_folder("compare", settings), "compare", settings) as folder:
+        journal, homes = Journal(folder.path), [folder.path / f"model-{n + 1}" for n in range(len(texts))]
+        rows = {record["place"]: CompareRow(**record["row"]) for record in journal.records()}
+        missing = [place for place in range(len(texts)) if place not in rows]
+        items = [(entrants[n], skeletons[n], None if ray else homes[n] / CHECKPOINT) for n in missing]
+        with (
+            resources.pool(contest, len(items), wide=True) as pool,
+            progress("Comparing", len(texts), len(rows)) as advance,
+        ):
+            for turn, answer in pool.map(items):
+                place = missing[turn]
+                row, content = (
+                    (replace(entrants[place], failure=answer.cause), b"")
+                    if isinstance(answer, Lost)
+                    else answer
+                )
+                if content:
+                    write_atomically(homes[place] / MODEL, content)
+                rows[place] = replace(row, model=str(homes[place] / MODEL) if content else None)
+                journal.append({"place": place, "row": rows[place]})
+                advance(1)
+        ordered = [rows[place] for place in sorted(rows)]
+        paths = {name: folder.path / f"table{ending}" for name, (ending, _) in FORMATS.items()}
+        warnings = [f"{row.name}: {text}" for row in ordered for text in (*row.warnings, row.failure) if text]
+        result = CompareResult(len(test), ordered, paths, warnings)
+        for name, path in result.tables.items():
+            write_atomically(path, FORMATS[name][1](comparison_table(jsonable(ordered))))
+        folder.save_result(result)
+    return result

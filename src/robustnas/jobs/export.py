@@ -1,0 +1,112 @@
+"""Delivering a trained model: exporting it, and classifying picture files with it."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from robustnas.core.errors import UsageError
+from robustnas.data.dataset import to_floats
+from robustnas.data.folders import pictures_under
+from robustnas.data.pictures import UnreadablePictureError, decode
+from robustnas.execution.resources import Resources
+from robustnas.jobs.models import Model, whole_model
+from robustnas.networks.exported import read_onnx, write_exported
+from robustnas.networks.graph import Shape
+
+_BATCH = 32
+
+
+@dataclass(frozen=True)
+class ExportResult:
+    path: Path
+    classes: list[str] | None
+    image_shape: Shape
+    max_difference: float
+    """Between the logits of the written file and of the model."""
+
+
+@dataclass(frozen=True)
+class Prediction:
+    path: str
+    label: str | None = None
+    index: int | None = None
+    probability: float | None = None
+    error: str | None = None
+
+
+@dataclass(frozen=True)
+class PredictResult:
+    predictions: list[Prediction]
+
+
+def _image_shape(model: Model, name: str | Path) -> Shape:
+    if model.image_shape is None:
+        raise UsageError(
+            f"{name} does not record its image size. Give a run folder, or a file that robustnas exported."
+        )
+    return model.image_shape
+
+
+def export(model: str | Path, out: str | Path) -> ExportResult:
+    """Write MODEL as `.onnx` or `.pt2`, with its normalisation, its class names and a variable batch size."""
+    path = Path(out)
+    if path.suffix.lower() not in (".onnx", ".pt2") or path.is_dir():
+        raise UsageError(f"Give a file that ends in .onnx or .pt2 as --out, not {path}.")
+    loaded = whole_model(model, torch.device("cpu"))
+    shape = _image_shape(loaded, model)
+    details = {"classes": loaded.classes, "image_shape": shape, "cropped": loaded.cropped}
+    return ExportResult(path, loaded.classes, shape, write_exported(loaded.module, shape, path, details))
+
+
+def predict(
+    model: str | Path, images: Sequence[str | Path], *, device: str | None = None, workers: int | None = None
+) -> PredictResult:
+    """Classify picture files, or all the pictures under folders, read as they were for training."""
+    paths = [
+        str(file)
+        for given in images
+        for file in (pictures_under(Path(given)) if Path(given).is_dir() else [given])
+    ]
+    predictions: list[Prediction] = []
+    with Resources(device, workers).here() as place:
+        classifier: Callable[[Tensor], Tensor]
+        if str(model).lower().endswith(".onnx"):
+            classifier, details = read_onnx(Path(model))
+            loaded = Model.described(nn.Identity(), details)
+        else:
+            loaded = whole_model(model, place)
+            classifier = loaded.module
+        shape = _image_shape(loaded, model)
+        for start in range(0, len(paths), _BATCH):
+            predictions += _classified(paths[start : start + _BATCH], classifier, loaded, shape, place)
+    if all(prediction.error for prediction in predictions):
+        raise UsageError(
+            f"No picture could be read. {predictions[0].error if predictions else 'None was found'}."
+        )
+    return PredictResult(predictions)
+
+
+@torch.no_grad()
+def _classified(
+    paths: list[str], classifier: Callable[[Tensor], Tensor], model: Model, shape: Shape, device: torch.device
+) -> list[Prediction]:
+    pixels, found = {}, {}
+    for path in paths:
+        try:
+            pixels[path] = decode(path, shape, cropped=model.cropped)
+        except UnreadablePictureError as error:
+            found[path] = Prediction(path, error=str(error))
+    if pixels:
+        chances = classifier(to_floats(torch.from_numpy(np.stack(list(pixels.values()))).to(device))).softmax(
+            dim=1
+        )
+        for path, row in zip(pixels, chances.cpu(), strict=True):
+            index = int(row.argmax())
+            found[path] = Prediction(
+                path, model.classes[index] if model.classes else str(index), index, float(row[index])
+            )
+    return [found[path] for path in paths]

@@ -1,0 +1,34 @@
+"""The HTML report of a run folder."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from robustnas.core.errors import unknown
+from robustnas.core.files import write_atomically
+from robustnas.reports.page import render
+from robustnas.reports.sections import sections_of
+from robustnas.reports.style import figure_bytes
+from robustnas.runs.folder import REPORT, RunFolder
+
+FIGURE_FORMATS = ("pdf", "svg", "png")
+
+
+@dataclass(frozen=True)
+class ReportResult:
+    path: Path
+    figures: list[Path]
+
+
+def report(folder: str | Path, *, out: str | Path | None = None, figures: str | None = None) -> ReportResult:
+    """Write one self-contained page, also for an unfinished run. `figures` saves each figure beside it too."""
+    if figures is not None and figures.lower() not in FIGURE_FORMATS:
+        raise unknown("figure format", figures, FIGURE_FORMATS)
+    run = RunFolder.read(Path(folder))
+    path, sections = Path(out) if out else run.path / REPORT, sections_of(run)
+    write_atomically(path, render(run, sections))
+    saved = []
+    for section in sections if figures else ():
+        for name, figure in section.figures.items():
+            saved.append(path.parent / "figures" / f"{name}.{str(figures).lower()}")
+            write_atomically(saved[-1], figure_bytes(figure, str(figures).lower()))
+    return ReportResult(path, saved)
