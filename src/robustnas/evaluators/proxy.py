@@ -1,5 +1,6 @@
 """Scores architectures by proxies, at initialisation."""
 
+import time
 from collections.abc import Mapping
 
 import torch
@@ -8,9 +9,8 @@ from robustnas.core.records import Outcome, Request
 from robustnas.core.seeds import derive_seed
 from robustnas.data.dataset import Split
 from robustnas.evaluators.base import Evaluator
-from robustnas.proxies.base import BoundedProxy, PopulationProxy, Proxy, Subject
+from robustnas.proxies.base import BoundedProxy, GraphProxy, PopulationProxy, Proxy, Subject
 from robustnas.proxies.scoring import DISCONNECTED, Scores, guarded, score_all
-from robustnas.proxies.size import SizeProxy
 from robustnas.spaces.base import Skeleton
 from robustnas.spaces.catalogue import arch_key, build_network, graph_of
 
@@ -24,27 +24,26 @@ class ArchScorer:
         self._images = train.sample(
             max(proxy.images_needed() for proxy in proxies.values()), seed
         ).in_memory()
-        self._skeleton = skeleton
+        self.skeleton = skeleton
         self._seed = seed
 
     def subject(self, arch: str, device: torch.device) -> Subject:
         seed = derive_seed(self._seed, arch_key(arch))
-        model = build_network(arch, self._skeleton, seed).to(device)
+        model = build_network(arch, self.skeleton, seed).to(device)
         needs = frozenset().union(*(proxy.needs for proxy in self.proxies.values()))
         return Subject(model, *self._images.tensors(device), seed=seed, may_repeat=True, needs=needs)
 
     def __call__(self, arch: str, device: torch.device) -> Scores:
-        graph = graph_of(arch, self._skeleton)
+        graph = graph_of(arch, self.skeleton)
         if not graph.connected:
             return Scores(failures=dict.fromkeys(self.proxies, DISCONNECTED))
-        sizes = {
-            name: proxy.of_graph(graph)
-            for name, proxy in self.proxies.items()
-            if isinstance(proxy, SizeProxy)
-        }
-        others = {name: proxy for name, proxy in self.proxies.items() if name not in sizes}
+        others = {name: proxy for name, proxy in self.proxies.items() if not isinstance(proxy, GraphProxy)}
         scores = score_all(self.subject(arch, device), others) if others else Scores()
-        scores.values.update(sizes)
+        for name, proxy in self.proxies.items():
+            if isinstance(proxy, GraphProxy):
+                started = time.perf_counter()
+                scores.values[name] = proxy.of_graph(graph)
+                scores.seconds[name] = time.perf_counter() - started
         return scores
 
 
@@ -62,8 +61,8 @@ class ProxyEvaluator(Evaluator):
 
     def measure(self, request: Request, device: torch.device) -> Outcome:
         proxy, arch, bound = self._proxy, request.arch, request.bound
-        if isinstance(proxy, SizeProxy):
-            return Outcome(arch, score=proxy.of_graph(graph_of(arch, self.skeleton)))
+        if isinstance(proxy, GraphProxy):
+            return Outcome(arch, score=proxy.of_graph(graph_of(arch, self._scorer.skeleton)))
         subject = self._scorer.subject(arch, device)
         if isinstance(proxy, PopulationProxy):
             return Outcome(arch, metrics=guarded(subject, proxy.terms))

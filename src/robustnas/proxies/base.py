@@ -16,6 +16,7 @@ from robustnas.core.records import log_rank_sums
 from robustnas.core.registry import Registry
 from robustnas.core.seeds import derive_seed
 from robustnas.core.settings import Count, Settings
+from robustnas.networks.graph import Graph
 from robustnas.networks.network import Network
 
 Value = TypeVar("Value")
@@ -88,6 +89,18 @@ class BatchProxy(Proxy):
 
     def images_needed(self) -> int:
         return self.batch
+
+
+class GraphProxy(Proxy):
+    """A proxy that can score an architecture of ours without building it."""
+
+    cheap: ClassVar[bool] = True
+
+    @abc.abstractmethod
+    def of_graph(self, graph: Graph) -> float: ...
+
+    def images_needed(self) -> int:
+        return 1
 
 
 class BoundedProxy(Proxy):

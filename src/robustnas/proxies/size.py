@@ -8,7 +8,7 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from robustnas.networks.graph import Graph
 from robustnas.networks.network import Network
-from robustnas.proxies.base import PROXIES, Proxy, Subject
+from robustnas.proxies.base import PROXIES, GraphProxy, Subject
 
 
 def count_macs(subject: Subject) -> int:
@@ -19,20 +19,8 @@ def count_macs(subject: Subject) -> int:
     return counter.get_total_flops() // 2
 
 
-class SizeProxy(Proxy):
-    """For an architecture of ours, it needs no network to be built."""
-
-    cheap: ClassVar[bool] = True
-
-    @abc.abstractmethod
-    def of_graph(self, graph: Graph) -> float: ...
-
-    def images_needed(self) -> int:
-        return 1
-
-
 @PROXIES.register("params")
-class Params(SizeProxy):
+class Params(GraphProxy):
     def of_graph(self, graph: Graph) -> float:
         return graph.params
 
@@ -41,7 +29,7 @@ class Params(SizeProxy):
 
 
 @PROXIES.register("macs")
-class Macs(SizeProxy):
+class Macs(GraphProxy):
     """Multiply-accumulates of convolutions and linear layers for one image."""
 
     def of_graph(self, graph: Graph) -> float:

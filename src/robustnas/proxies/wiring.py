@@ -1,0 +1,71 @@
+"""A network reduced to what the `default` proxy reads: the kind of each step, and what feeds it."""
+
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
+
+from robustnas.networks.graph import Graph
+
+_KINDS = {
+    **dict.fromkeys(("convolution", "addmm", "mm"), "weights"),
+    **dict.fromkeys(("relu", "gelu", "silu", "elu", "leaky_relu", "hardtanh", "hardswish", "tanh"), "relu"),
+    "cat": "concat",
+    "avg_pool2d": "avg_pool",
+    "max_pool2d_with_indices": "max_pool",
+}
+
+
+class Node(NamedTuple):
+    """Node 0 is the image, and the last node gives the logits. Any other kind sums its inputs."""
+
+    kind: str
+    inputs: tuple[int, ...]
+    weights: int = 0
+    blurs: bool = False
+    """Whether it is a pool that keeps the resolution, and so only loses detail."""
+
+
+def wiring_of_graph(graph: Graph) -> list[Node]:
+    nodes, places = [Node("input", ())], {0: 0}
+    for index, inputs, _ in graph.eval_steps:
+        layer, sources = graph.layers[index], tuple(places[source] for source in inputs)
+        places[index] = len(nodes)
+        if layer.kind in ("conv", "linear"):
+            nodes.append(Node("weights", sources, graph.fan_in(layer) * layer.shape[0]))
+        else:
+            nodes.append(Node(layer.kind, sources, blurs=layer.kind in ("avg_pool", "max_pool") and layer.stride == (1, 1)))
+    return nodes
+
+
+class _Recorder(TorchDispatchMode):
+    def __init__(self, images: Tensor) -> None:
+        super().__init__()
+        self.nodes = [Node("input", ())]
+        # Tensors are held, so that none of their ids is given out again.
+        self.places = {id(images): (0, images)}
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = func(*args, **(kwargs or {}))
+        output = next((leaf for leaf in tree_leaves(result) if isinstance(leaf, Tensor)), None)
+        inputs = tuple(self.places[id(leaf)][0] for leaf in tree_leaves(args) if id(leaf) in self.places)
+        name = func.overloadpacket.__name__.strip("_")
+        if output is None or not inputs or name.endswith("_like") or name.startswith("new_"):
+            return result
+        kind = "norm" if any(f"{over}_norm" in name for over in ("batch", "group", "layer")) else _KINDS.get(name, name)
+        weight = args[2 if name == "addmm" else 1] if kind == "weights" else None
+        weights = 0 if weight is None or id(weight) in self.places else weight.numel()
+        blurs = kind in ("avg_pool", "max_pool") and output.shape == args[0].shape
+        self.places[id(output)] = len(self.nodes), output
+        self.nodes.append(Node(kind, inputs, weights, blurs))
+        return result
+
+
+@torch.no_grad()
+def wiring_of_module(model: nn.Module, images: Tensor) -> list[Node]:
+    """Read from the operations that one forward pass runs."""
+    with _Recorder(images) as recorder:
+        logits = model(images)
+    return recorder.nodes[: recorder.places.get(id(logits), (0,))[0] + 1]
