@@ -9,7 +9,7 @@ from robustnas.core.borrowing import evaluating
 from robustnas.networks.folded import FoldedNetwork
 from robustnas.networks.graph import WEIGHTED, Graph, Layer
 from robustnas.networks.native.engine import NativeNetwork, native_supports
-from robustnas.networks.network import Network
+from robustnas.networks.network import Network, conv_window
 
 Classifier = Callable[[Tensor], Tensor]
 
@@ -44,9 +44,8 @@ def _matches(module: nn.Module, layer: Layer, graph: Graph) -> bool:
         and module.weight.shape[0] == layer.shape[0]
         and module.weight.shape[2:] == layer.kernel
         and module.weight.numel() == layer.shape[0] * graph.fan_in(layer)
-        and (module.stride, module.dilation[0], module.padding_mode)
-        == (layer.stride, layer.dilation, "zeros")
-        and module.padding == tuple(max(side, 0) for side in layer.padding)
+        and (module.dilation[0], module.padding_mode) == (layer.dilation, "zeros")
+        and (module.stride, module.padding) == conv_window(layer)
     )
 
 

@@ -8,10 +8,19 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from robustnas.networks.graph import WEIGHTED, Graph, Layer, Step
+from robustnas.networks.graph import WEIGHTED, Graph, Layer, Pair, Step
 
 Weighted = Callable[[int, Tensor], Tensor]
 """Applies the weights of the layer at an index to a tensor."""
+
+
+def conv_window(layer: Layer) -> tuple[Pair, Pair]:
+    """The stride and padding of a layer's Conv2d.
+
+    A 1×1 convolution is given its input already subsampled. PyTorch's strided one corrupts memory in
+    its backward pass on the CPU, for channels-last tensors with few channels.
+    """
+    return ((1, 1), (0, 0)) if layer.kernel == (1, 1) else (layer.stride, layer.padding)
 
 
 def make_module(graph: Graph, layer: Layer, *, running_statistics: bool = True) -> nn.Module:
@@ -20,10 +29,9 @@ def make_module(graph: Graph, layer: Layer, *, running_statistics: bool = True) 
         return nn.BatchNorm2d(channels, affine=layer.bias, track_running_stats=running_statistics)
     if layer.kind == "linear":
         return nn.Linear(sources, channels)
-    padding = (max(layer.padding[0], 0), max(layer.padding[1], 0))
     groups = channels if layer.depthwise else 1
     return nn.Conv2d(
-        sources, channels, layer.kernel, layer.stride, padding, layer.dilation, groups, layer.bias
+        sources, channels, layer.kernel, *conv_window(layer), layer.dilation, groups, layer.bias
     )
 
 
@@ -128,8 +136,10 @@ def _drop_path(x: Tensor, probability: float) -> Tensor:
 def _prepared(layer: Layer, x: Tensor) -> Tensor:
     if layer.kind == "linear":
         return x.flatten(1)
-    # Padding after the shift gives odd sides the size of the unshifted half.
-    return F.pad(x, (-1, 1, -1, 1)) if layer.padding[0] < 0 else x
+    if layer.padding[0] < 0:  # padding after the shift gives odd sides the size of the unshifted half
+        x = F.pad(x, (-1, 1, -1, 1))
+    subsampled = layer.kernel == (1, 1) and layer.stride != (1, 1)
+    return x[:, :, :: layer.stride[0], :: layer.stride[1]] if subsampled else x
 
 
 class Network(LayerTree):

@@ -1,5 +1,6 @@
 """A network reduced to what the `default` proxy reads: the kind of each step, and what feeds it."""
 
+from collections import Counter
 from typing import Any, NamedTuple
 
 import torch
@@ -68,4 +69,13 @@ def wiring_of_module(model: nn.Module, images: Tensor) -> list[Node]:
     """Read from the operations that one forward pass runs."""
     with _Recorder(images) as recorder:
         logits = model(images)
-    return recorder.nodes[: recorder.places.get(id(logits), (0,))[0] + 1]
+    return _with_whole_sums(recorder.nodes[: recorder.places.get(id(logits), (0,))[0] + 1])
+
+
+def _with_whole_sums(nodes: list[Node]) -> list[Node]:
+    """PyTorch adds two tensors at a time. Join (a + b) + c into one node, so that a walk picks each alike."""
+    readers = Counter(source for node in nodes for source in node.inputs)
+    for place, node in enumerate(nodes):
+        if node.kind == "add" and nodes[first := node.inputs[0]].kind == "add" and readers[first] == 1:
+            nodes[place] = node._replace(inputs=nodes[first].inputs + node.inputs[1:])
+    return nodes

@@ -75,6 +75,7 @@ class NativeNetwork:
         assert library is not None
         self._library = library
         self._network = network
+        self._entries = entries
         self._probes = {name: _probes(network, name, entries) for name in probed}
         self._program = compile_graph(
             network.graph, tuple(p for group in self._probes.values() for p in group)
@@ -118,7 +119,9 @@ class NativeNetwork:
         """Turn gradients with respect to packed weights into those of the parameter itself."""
         layer, _, role = name.rpartition(".")
         packed = next((p for p in self._program.packed_layers if layer in (p.conv, p.norm)), None)
-        if packed is None or not packed.norm or (layer == packed.norm and role == "bias"):
+        if packed is None:  # a dead branch
+            return sums.new_zeros(min(self._entries, self._network.get_parameter(name).numel()))
+        if not packed.norm or (layer == packed.norm and role == "bias"):
             return sums
         norm = self._network.module_at(packed.norm)
         channels = [probe.out_channel for probe in self._probes[name]]

@@ -1,0 +1,134 @@
+import math
+
+import pytest
+import scipy.stats
+import torch
+from torch import nn
+
+import robustnas
+from robustnas import RobustnessWarning, UsageError
+from robustnas.attacks.evaluation import Survival, summarise, wilson_interval
+from robustnas.attacks.suites import SUITES, choose_attacks
+
+
+class Then(nn.Module):
+    def __init__(self, function):
+        super().__init__()
+        self.forward = function
+
+
+@pytest.mark.parametrize(("change", "seen"), [(lambda x: 4 * x - 2, "from -2 to 2"), (lambda x: (255 * x).byte(), "from 0 to 255")])
+@pytest.mark.parametrize("function", [robustnas.attack, robustnas.evaluate, robustnas.score])
+def test_the_range_seen_is_named(classifier, function, change, seen):
+    model, images, labels = classifier()
+    with pytest.raises(UsageError, match=seen):
+        function(model, change(images), labels)
+
+
+@pytest.mark.parametrize("name", ["fgsm", "pgd-linf", "autoattack", "composite"])
+def test_a_radius_in_bytes_is_refused(classifier, name):
+    with pytest.raises(UsageError, match="8/255"):
+        robustnas.attack(*classifier(), f"{name}:eps=8")
+
+
+def test_labels_beyond_the_model_are_refused(classifier):
+    model, images, labels = classifier()
+    with pytest.raises(UsageError, match="4 outputs, but the labels go up to 8"):
+        robustnas.evaluate(model, images, labels + 5)
+
+
+@pytest.mark.parametrize("classes", [2, 3, 5])
+def test_autoattack_names_what_it_changed(classifier, classes):
+    spec = "autoattack:steps=5:queries=20:eps=2/255"
+    result = robustnas.evaluate(*classifier(classes=classes, count=8), [spec])
+    assert result.accuracy[spec] > 0  # so every part has run
+    assert f"use {classes - 1} target classes" in result.notes[0]
+    assert any("APGD-DLR" in note for note in result.notes) == (classes < 4)
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "sign"),
+    [
+        (nn.Identity(), Then(lambda y: 1000 * y), "zero gradient"),
+        (Then(lambda x: (255 * x).round() / 255), nn.Identity(), "zero gradient"),
+        (Then(torch.Tensor.detach), nn.Identity(), "zero gradient"),
+        (nn.Identity(), nn.Softmax(dim=1), "softmax"),
+        (Then(lambda x: x + 0.05 * torch.randn_like(x)), nn.Identity(), "random"),
+    ],
+)
+def test_masking_warns_without_nan(classifier, before, after, sign):
+    model, images, labels = classifier()
+    masked = nn.Sequential(before, model, after)
+    with pytest.warns(RobustnessWarning, match="overstate"):
+        result = robustnas.evaluate(masked, images, labels, ["pgd-linf", "mi-l2", "hue", "composite:steps=1"])
+    assert any(sign in warning for warning in result.warnings)
+    assert all(map(math.isfinite, result.accuracy.values()))
+    assert robustnas.attack(masked, images, labels, "mi-l2").isfinite().all()
+
+
+def test_black_box_beating_white_box_warns(classifier):
+    model, images, labels = classifier()
+    masked = nn.Sequential(Then(lambda x: (255 * x).round() / 255), model)
+    with pytest.warns(RobustnessWarning) as caught:
+        robustnas.evaluate(masked, images, labels, ["autoattack:eps=0.15:steps=3:queries=200"])
+    assert any("black-box" in str(warning.message) for warning in caught)
+
+
+def test_summary_figures_by_hand():
+    attacks = choose_attacks("clean,fgsm,pgd-linf,hue", None)
+    batches = [Survival("1111", {"clean": "1111", "fgsm": "0010", "pgd-linf": "1110"}), Survival("0", dict.fromkeys(list(attacks)[:3], "0"))]
+    result = summarise(batches, attacks, 0)
+    assert result.accuracy == {"clean": 0.8, "fgsm": 0.2, "pgd-linf": 0.6, "hue": None}
+    assert (result.worst_case, result.mean) == pytest.approx((0.2, 1.6 / 3))
+    assert result.hrs["fgsm"] == pytest.approx(0.32)
+    assert "One step (fgsm) beat many" in result.warnings[0]
+
+
+@pytest.mark.parametrize("successes", [0, 17, 40])
+def test_intervals_equal_scipy(successes):
+    expected = scipy.stats.binomtest(successes, 40).proportion_ci(method="wilson")
+    assert wilson_interval(successes, 40) == pytest.approx(expected, abs=1e-6)
+
+
+def test_one_image_and_all_wrong(classifier):
+    model, images, _ = classifier(noise=0.05)
+    predicted = model(images).argmax(dim=1)
+    assert set(robustnas.evaluate(model, images[:1], predicted[:1], "clean,pgd-linf:eps=1/255").accuracy.values()) == {1.0}
+    assert set(robustnas.evaluate(model, images, (predicted + 1) % 4, suite="whitebox").accuracy.values()) == {0.0}
+
+
+def test_colour_attacks_do_not_apply_to_one_channel(classifier):
+    model, images, labels = classifier((1, 5, 7))
+    result = robustnas.evaluate(model, images, labels, suite="comprehensive")
+    assert result.not_applicable == ["hue:steps=1", "saturation:steps=1"]
+    assert result.mean == pytest.approx(sum(filter(None, result.accuracy.values())) / 10)
+    with pytest.warns(RobustnessWarning, match="not applicable"):
+        assert torch.equal(robustnas.attack(model, images, labels, "hue"), images)
+
+
+def test_a_short_batch_is_weighted_by_its_size(classifier):
+    model, images, labels = classifier(count=1003)
+    labels = torch.cat([labels[:960], (labels[960:] + 1) % 4])
+    expected, sizes = int((model(images).argmax(dim=1) == labels).sum()) / 1003, []
+    model.register_forward_hook(lambda _, inputs, __: sizes.append(len(inputs[0])))
+    assert robustnas.evaluate(model, images, labels, "clean,fgsm", batch_size=64).accuracy["clean"] == expected
+    assert max(sizes) == 64
+
+
+def test_running_out_of_memory_halves_the_batch(classifier):
+    model, images, labels = classifier()
+
+    def cramped(x):
+        if len(x) > 13:
+            raise torch.OutOfMemoryError
+        return x
+
+    results = [robustnas.evaluate(m, images, labels, "clean,fgsm").accuracy for m in (model, nn.Sequential(Then(cramped), model))]
+    assert results[0] == results[1]
+
+
+def test_the_suites_are_the_papers():
+    names = [name.partition(":")[0] for name in SUITES.create("comprehensive").attacks()]
+    assert " ".join(names) == "clean hue saturation rotation brightness contrast composite fgsm pgd-linf mi-linf pgd-l2 mi-l2"
+    assert [getattr(a, "steps", 1) for a in choose_attacks(None, "comprehensive").values()] == [1] * 8 + [7] * 4
+    assert [getattr(a, "steps", 1) for a in choose_attacks(None, "whitebox").values()] == [1, 1, 20, 100, 100, 100]
