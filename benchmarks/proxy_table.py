@@ -14,13 +14,14 @@ from robustnas.tables.loading import load_table
 SAMPLE = 300
 # Smaller than the references' settings, to fit the table in an hour of one core.
 REDUCED = {"zen": ":repeats=2", "swap": ":repeats=2", "grasp": ":batch=16", "az-nas": ":batch=16"}
+OURS = ["default", "path-capacity"]
 SUITE_ZERO = {"naswot": "nwot", "jacob_cov": "jacov"} | {
     n: n for n in ("synflow", "snip", "grad_norm", "fisher")
 }
 
 
 def held_out(arch: str) -> bool:
-    """Half of every table. `default` was chosen without these rows, and without `sampled` ones."""
+    """Half of every table. `path-capacity` was chosen without these rows, and without `sampled` ones."""
     return derive_seed("held out", arch) % 2 == 1
 
 
@@ -56,9 +57,9 @@ def main() -> None:
     tables, out = arguments.inputs / "tables", arguments.out / "proxies"
     archs = sampled(joined_table(tables, out / "nb201.csv"))
     common = {"data": arguments.inputs / "data/cifar10", "workers": arguments.workers}
-    published = [name + REDUCED.get(name, "") for name in PROXIES.names() if name != "default"]
+    published = [name + REDUCED.get(name, "") for name in PROXIES.names() if name not in OURS]
     rows, scores = {}, {}
-    for group, names in (("published", published), ("default", ["default"])):
+    for group, names in (("published", published), ("ours", OURS)):
         large = correlate(
             out / "nb201.csv",
             "pgd_eps8,fgsm_eps8",

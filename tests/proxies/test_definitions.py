@@ -144,7 +144,7 @@ def test_az_nas_vetoes_an_identity_cell():
     assert log_rank_sums([{"a": 2, "b": 1}, {"a": 1}]) == pytest.approx([0, 2 * math.log(0.5)])
 
 
-def test_default_by_hand():
+def test_path_capacity_by_hand():
     class Residual(nn.Module):
         def __init__(self):
             super().__init__()
@@ -155,10 +155,10 @@ def test_default_by_hand():
             return self.head((self.branch(x) + F.avg_pool2d(x, 3, 1, 1)).flatten(1))
 
     capacity = math.sqrt(81) * 0.5 ** (1 / 3) + math.sqrt(192)
-    assert score(Residual().double(), "default") == math.log(capacity) + 0.065 * math.log(0.75) + 0.007 * math.log(0.505)
+    assert score(Residual().double(), "path-capacity") == math.log(capacity) + 0.065 * math.log(0.75) + 0.007 * math.log(0.505)
 
 
-@pytest.mark.parametrize("proxy", ["default", "params", "macs"])
+@pytest.mark.parametrize("proxy", ["default", "path-capacity", "params", "macs"])
 def test_wiring_read_from_a_plain_module_gives_the_graph_s_score(proxy):
     images, labels = patterned(2, (3, 32, 32))
     arch = CELL.replace("none", "skip_connect")

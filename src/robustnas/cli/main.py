@@ -1,6 +1,7 @@
 """The `robustnas` command, and its exit statuses."""
 
 import errno
+import os
 import sys
 from typing import Annotated, NoReturn
 
@@ -57,6 +58,8 @@ def _stop(message: str, status: int) -> NoReturn:
 
 def main(arguments: list[str] | None = None) -> None:
     """Exits with 2 for a user's mistake, 1 for any other failure, and 130 when interrupted."""
+    # Idle OpenMP threads spin for milliseconds, which starves our own threads and any other process.
+    os.environ.setdefault("GOMP_SPINCOUNT", "3000")
     try:
         app(arguments, prog_name="robustnas")
     except RobustNASError as error:

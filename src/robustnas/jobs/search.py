@@ -121,7 +121,7 @@ def search(
         raise UsageError(
             f"With the {evaluator} evaluator, --proxy warm-starts --strategy bayes only. Leave it out."
         )
-    budget = budget or _default_budget(evaluator, proxy, method, sizes)
+    budget = budget or _default_budget(evaluator, method, sizes)
     dataset = load_data(DEFAULT_DATA if data is None else data, image_size=image_size)
     at_benchmark_size = known is not None and data is None
     skeleton = (
@@ -192,10 +192,9 @@ def _is_es_on_darts(method: Strategy, space: str) -> bool:
     return isinstance(method, EsCrnaMe) and space_name(space) == "darts"
 
 
-def _default_budget(evaluator: str, proxy: str | None, method: Strategy, preset: Preset) -> int:
+def _default_budget(evaluator: str, method: Strategy, preset: Preset) -> int:
     if evaluator == "proxy":
-        plentiful = PROXIES.create(proxy or "default").cheap and not method.needs_every_score
-        return preset.proxy_budget * (10 if plentiful else 1)
+        return preset.proxy_budget
     if isinstance(method, EsCrnaMe) and not method.surrogate:  # as many generations, each measured whole
         return method.population * (
             1 + max(1, (preset.measured_budget - method.population) // method.per_generation)

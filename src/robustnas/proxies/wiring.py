@@ -1,4 +1,4 @@
-"""A network reduced to what the `default` proxy reads: the kind of each step, and what feeds it."""
+"""A network reduced to what the `path-capacity` proxy reads: the kind of each step, and what feeds it."""
 
 from collections import Counter
 from typing import Any, NamedTuple

@@ -1,4 +1,4 @@
-"""The `default` proxy on the rows that chose its constants, and on those that played no part."""
+"""The `path-capacity` proxy on the rows that chose its constants, and on those that played no part."""
 
 import numpy as np
 
@@ -19,12 +19,12 @@ def main() -> None:
     inputs, lines = parser(__doc__).parse_args().inputs, []
     for title, file, target, size in TABLES:
         table = load_table(inputs / "tables" / file)
-        rows = score_archs(table.archs, "default,params", data=inputs / "data/cifar10", **size).rows
+        rows = score_archs(table.archs, "path-capacity", data=inputs / "data/cifar10", **size).rows
         reported = set() if size else set(sampled(table.archs))
         unseen = np.array([held_out(arch) or arch in reported for arch in table.archs])
         params, values = np.array([row.params for row in rows], dtype=float), table.column(target)
         for part, chosen in (("development", ~unseen), ("held out", unseen)):
-            scores = np.array([row.scores["default"] for row in rows], dtype=float)[chosen]
+            scores = np.array([row.scores["path-capacity"] for row in rows], dtype=float)[chosen]
             ours, size_alone = (
                 agreement(np.nan_to_num(each, nan=-np.inf), values[chosen], params[chosen], None, 0)
                 for each in (scores, params[chosen])
