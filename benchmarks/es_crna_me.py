@@ -25,7 +25,11 @@ def main() -> None:
     options = parser(__doc__)
     options.add_argument("--workers", type=int)
     arguments = options.parse_args()
-    data, home, rows = robustnas.load_data(arguments.inputs / "data/cifar10"), arguments.out / "es-crna-me", []
+    data, home, rows = (
+        robustnas.load_data(arguments.inputs / "data/cifar10"),
+        arguments.out / "es-crna-me",
+        [],
+    )
     first = home / next(iter(METHODS))
     for name, (strategy, budget) in METHODS.items():
         reused = {} if home / name == first else {"supernet": first}
@@ -46,8 +50,21 @@ def main() -> None:
         fresh = evaluate_split(winner, data.test.subset(slice(1000)), suite, torch.device("cpu"), seed=1)
         kept = len(found.findings["merging"]["groups"]) if "merging" in found.findings else len(suite)
         cost = f"{found.passes:,}", f"{found.seconds:.0f}"
-        rows.append([name, kept, found.evaluations, found.low_fidelity, *cost, f"{100 * found.best.score:.1f}", f"{100 * fresh.mean:.1f}"])
-    print_table(["Method", "Attacks run", "Full", "Low", "Image passes", "Seconds", "Search score", "Fresh score"], rows)
+        rows.append(
+            [
+                name,
+                kept,
+                found.evaluations,
+                found.low_fidelity,
+                *cost,
+                f"{100 * found.best.score:.1f}",
+                f"{100 * fresh.mean:.1f}",
+            ]
+        )
+    print_table(
+        ["Method", "Attacks run", "Full", "Low", "Image passes", "Seconds", "Search score", "Fresh score"],
+        rows,
+    )
 
 
 if __name__ == "__main__":

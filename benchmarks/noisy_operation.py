@@ -14,7 +14,12 @@ def main() -> None:
         uses = []
         for seed in range(3):
             out = arguments.out / f"{operation}-{seed}"
-            size = {"cells": 8, "channels": 16, "data": arguments.inputs / "data/cifar10", "workers": arguments.workers}
+            size = {
+                "cells": 8,
+                "channels": 16,
+                "data": arguments.inputs / "data/cifar10",
+                "workers": arguments.workers,
+            }
             robustnas.search(out=out, space=space, proxy="zcp", budget=50, top=5, seed=seed, **size)
             uses.append(robustnas.analyze(out, top=5).cells["normal"][operation])
         tops = ", ".join(f"{use.top_mean:.1f}" for use in uses)

@@ -31,7 +31,15 @@ def main() -> None:
             )
             low, high = ours.kendall_interval
             figures = ours.kendall_equal_size, size_alone.kendall, ours.pick, values[chosen].max()
-            lines.append([title, part, chosen.sum(), f"{ours.kendall:.2f} ({low:.2f} to {high:.2f})", *map(figure, figures)])
+            lines.append(
+                [
+                    title,
+                    part,
+                    chosen.sum(),
+                    f"{ours.kendall:.2f} ({low:.2f} to {high:.2f})",
+                    *map(figure, figures),
+                ]
+            )
     print_table(["Benchmark", "Rows", "n", "τ", "Equal size", "Parameter count's τ", "Pick", "Best"], lines)
 
 

@@ -23,7 +23,10 @@ def best_so_far(name, budget, seed, domain, evaluator):
     """The search that `robustnas search` runs, without its journal. `name+proxy` is a warm start."""
     strategy, _, proxy = name.partition("+")
     prior = (lambda archs: [prior_score(proxy, arch) for arch in archs]) if proxy else None
-    study = Study(STRATEGIES.create(strategy), Problem(domain, budget, derive_rng(seed, "strategy"), evaluator.evaluations, True, prior))
+    study = Study(
+        STRATEGIES.create(strategy),
+        Problem(domain, budget, derive_rng(seed, "strategy"), evaluator.evaluations, True, prior),
+    )
     scores = []
     while requests := study.ask():
         outcomes = [evaluator(request, torch.device("cpu")) for request in requests]
@@ -46,7 +49,10 @@ def main() -> None:
     arguments = options.parse_args()
     table, space = load_table(arguments.inputs / "tables" / arguments.table), SPACES.create("nb201")
     domain, best = Domain(space, Skeleton(), Constraints(), table.archs), table.column(arguments.target).max()
-    evaluators = [TableEvaluator(table, [arguments.target], space, Skeleton(), 100, seed) for seed in range(arguments.seeds)]
+    evaluators = [
+        TableEvaluator(table, [arguments.target], space, Skeleton(), 100, seed)
+        for seed in range(arguments.seeds)
+    ]
     rows = []
     for name in arguments.strategies.split(","):
         regrets = []
@@ -57,7 +63,12 @@ def main() -> None:
                 runs = {budget: best_so_far(name, budget, seed, domain, evaluator) for budget in budgets}
             regrets.append([best - runs.get(budget, runs[BUDGETS[-1]])[budget - 1] for budget in BUDGETS])
         margins = scipy.stats.t.ppf(0.975, len(regrets) - 1) * scipy.stats.sem(regrets)
-        rows.append([f"`{name}`", *(f"{m:.2f} ± {e:.2f}" for m, e in zip(np.mean(regrets, axis=0), margins, strict=True))])
+        rows.append(
+            [
+                f"`{name}`",
+                *(f"{m:.2f} ± {e:.2f}" for m, e in zip(np.mean(regrets, axis=0), margins, strict=True)),
+            ]
+        )
     print_table(["Strategy", *map(str, BUDGETS)], rows)
 
 

@@ -16,7 +16,10 @@ def main() -> None:
     options = parser(__doc__)
     options.add_argument("--workers", type=int)
     arguments = options.parse_args()
-    out, table = arguments.out / "supernet-ranking", load_table(arguments.inputs / "tables/nasrobbench201_cifar10.csv")
+    out, table = (
+        arguments.out / "supernet-ranking",
+        load_table(arguments.inputs / "tables/nasrobbench201_cifar10.csv"),
+    )
     robustnas.search(
         out=out,
         space="nb201",
@@ -31,11 +34,19 @@ def main() -> None:
     )
     published = dict(zip(map(arch_key, table.archs), table.column("pgd_eps8"), strict=True))
     found = sorted(read_search(RunFolder.read(out)).candidates, key=lambda outcome: outcome.arch)
-    target, params = np.array([published[arch_key(o.arch)] for o in found]), np.array([o.params for o in found], dtype=float)
+    target, params = (
+        np.array([published[arch_key(o.arch)] for o in found]),
+        np.array([o.params for o in found], dtype=float),
+    )
     rows = []
-    for name, scores in (("Supernet", np.array([outcome.merit for outcome in found])), ("Parameter count", params)):
+    for name, scores in (
+        ("Supernet", np.array([outcome.merit for outcome in found])),
+        ("Parameter count", params),
+    ):
         result = agreement(scores, target, params, None, 0)
-        rows.append([name, len(found), figure(result.kendall), " to ".join(map(figure, result.kendall_interval))])
+        rows.append(
+            [name, len(found), figure(result.kendall), " to ".join(map(figure, result.kendall_interval))]
+        )
     print_table(["Ranking", "n", "τ", "95% interval"], rows)
 
 

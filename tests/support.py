@@ -1,6 +1,7 @@
 """Small inputs that many tests use."""
 
 import json
+import os
 import sys
 from pathlib import Path
 
@@ -17,6 +18,16 @@ TINY = {"cells": 1, "channels": 4}
 SMALL_DARTS = {"cells": 3, "channels": 4}
 
 
+class Trap:
+    """Unpickling this makes a folder."""
+
+    def __init__(self, path):
+        self.path = str(path)
+
+    def __reduce__(self):
+        return os.mkdir, (self.path,)
+
+
 def patterned(count, shape=(3, 8, 8), classes=4, seed=0, noise=0.1):
     """Noisy copies of one random picture a class: quick to learn, and quick to attack."""
     templates = torch.rand(classes, *shape, generator=torch.Generator().manual_seed(99))
@@ -29,7 +40,9 @@ def write_npz(folder, shape=(3, 8, 8), classes=4, counts=(160, 40)):
     folder.mkdir(parents=True, exist_ok=True)
     for seed, (name, count) in enumerate(zip(("train", "test"), counts, strict=True)):
         images, labels = patterned(count, shape, classes, seed)
-        np.savez(folder / name, images=(255 * images).byte().permute(0, 2, 3, 1).numpy(), labels=labels.numpy())
+        np.savez(
+            folder / name, images=(255 * images).byte().permute(0, 2, 3, 1).numpy(), labels=labels.numpy()
+        )
     return folder
 
 
@@ -41,12 +54,21 @@ def write_picture(path, colour, size=(12, 12), mode="RGB", **options):
 
 def write_untidy_folder(folder, count=12):
     """Dark and light pictures in every mode, with a corrupt one and some litter."""
-    kinds = [("RGB", ".JPG"), ("L", ".png"), ("P", ".gif"), ("RGBA", ".PNG"), ("CMYK", ".jpeg"), ("RGB", ".webp")]
+    kinds = [
+        ("RGB", ".JPG"),
+        ("L", ".png"),
+        ("P", ".gif"),
+        ("RGBA", ".PNG"),
+        ("CMYK", ".jpeg"),
+        ("RGB", ".webp"),
+    ]
     for name, level in (("café noir", 30), ("Light ones", 200)):
         for number in range(count):
             mode, ending = kinds[number % len(kinds)]
             colour = (level + 2 * number, level, level + number)
-            write_picture(folder / name / f"é {number}{ending}", colour, (10 + number % 5, 14 - number % 3), mode)
+            write_picture(
+                folder / name / f"é {number}{ending}", colour, (10 + number % 5, 14 - number % 3), mode
+            )
     (folder / "Light ones" / "broken.jpg").write_bytes(b"\xff\xd8\xff not really")
     for litter in (".DS_Store", "Light ones/._é 0.JPG", "Light ones/Thumbs.db", "café noir/notes.txt"):
         (folder / litter).write_bytes(b"\0\1")

@@ -23,7 +23,13 @@ WIDENED = {"rotation": ":eps=40", "brightness": ":eps=0.7", "contrast": ":eps=0.
 OURS = dict(
     zip(
         SEMANTIC,
-        (transforms.shift_hue, transforms.scale_saturation, transforms.rotate, transforms.shift_brightness, transforms.scale_contrast),
+        (
+            transforms.shift_hue,
+            transforms.scale_saturation,
+            transforms.rotate,
+            transforms.shift_brightness,
+            transforms.scale_contrast,
+        ),
         strict=True,
     )
 )
@@ -40,7 +46,9 @@ def test_every_attack_lowers_accuracy(classifier, name):
     attacked = robustnas.attack(model, images, labels, spec)
     result = robustnas.evaluate(model, images, labels, ["clean", spec]).accuracy
     assert 0 <= attacked.min() <= attacked.max() <= 1
-    assert accuracy(model, attacked, labels) < accuracy(model, images, labels) == pytest.approx(result["clean"])
+    assert (
+        accuracy(model, attacked, labels) < accuracy(model, images, labels) == pytest.approx(result["clean"])
+    )
     assert result[spec] < result["clean"]
 
 
@@ -52,7 +60,9 @@ def test_norm_attacks_use_their_budget_and_no_more(classifier, name, shape, leve
     model, images, labels = classifier(shape, count=6)
     eps = levels / 255
     long_step = ":step=0.9:restarts=2" * (name.partition("-")[0] in ("pgd", "mi", "cw"))
-    attacked = robustnas.attack(model, images, labels, f"{name}:eps={eps}{SHORTENED.get(name, '')}{long_step}", seed=seed)
+    attacked = robustnas.attack(
+        model, images, labels, f"{name}:eps={eps}{SHORTENED.get(name, '')}{long_step}", seed=seed
+    )
     sizes = (attacked - images).flatten(1).norm(2 if name in L2 else torch.inf, dim=1)
     assert sizes.max() <= eps + 1e-6
     assert name in SHORTENED or sizes.max() > eps / 2
@@ -65,12 +75,22 @@ def test_zero_radius_returns_the_input(classifier, name):
     assert torch.equal(robustnas.attack(model, images, labels, f"{name}:eps=0"), images)
 
 
-@pytest.mark.parametrize(("name", "shape"), [(n, s) for n in SEMANTIC for s in [(3, 8, 32), (1, 5, 7)] if s[0] == 3 or n not in ("hue", "saturation")])
+@pytest.mark.parametrize(
+    ("name", "shape"),
+    [
+        (n, s)
+        for n in SEMANTIC
+        for s in [(3, 8, 32), (1, 5, 7)]
+        if s[0] == 3 or n not in ("hue", "saturation")
+    ],
+)
 def test_semantic_attacks_stay_in_their_range(classifier, name, shape):
     model, images, labels = classifier(shape, count=16)
     attack, (transform, low, high) = ATTACKS.create(name), SEMANTIC[name]
     with seeded(0):
-        attacked, parameters = attack.ascent()(Target(model, images, labels, "worst"), attack.threat().sample(images))
+        attacked, parameters = attack.ascent()(
+            Target(model, images, labels, "worst"), attack.threat().sample(images)
+        )
     assert low - 1e-6 <= parameters.min() <= parameters.max() <= high + 1e-6
     torch.testing.assert_close(attacked.images, transform(images, parameters).clamp(0, 1), atol=1e-4, rtol=0)
 
@@ -101,10 +121,16 @@ def test_grey_and_black_pixels_have_finite_gradients(name):
     ("spec", "peer"),
     [
         ("fgsm", lambda m: torchattacks.FGSM(m, 8 / 255)),
-        ("pgd-linf:steps=6:step=2/255:start=clean", lambda m: torchattacks.PGD(m, 8 / 255, 2 / 255, 6, False)),
+        (
+            "pgd-linf:steps=6:step=2/255:start=clean",
+            lambda m: torchattacks.PGD(m, 8 / 255, 2 / 255, 6, False),
+        ),
         ("mi-linf:steps=6:alpha=2/255", lambda m: torchattacks.MIFGSM(m, 8 / 255, 2 / 255, 6)),
         ("pgd-l2:steps=6:step=0.2:start=clean", lambda m: torchattacks.PGDL2(m, 0.5, 0.2, 6, False)),
-        ("mi-l2:steps=6:step=0.2", lambda m: lambda x, y: norm_attack(m, x, y, 0.5, 6, 0.2, l2=True, momentum=1)),
+        (
+            "mi-l2:steps=6:step=0.2",
+            lambda m: lambda x, y: norm_attack(m, x, y, 0.5, 6, 0.2, l2=True, momentum=1),
+        ),
     ],
 )
 def test_deterministic_attacks_equal_a_peer(classifier, spec, peer):
@@ -122,7 +148,9 @@ def test_an_image_broken_at_any_iterate_is_not_robust():
 
     images, labels = torch.full((1, 1, 1, 1), 0.5), torch.tensor([0])
     for keep in ("first", "worst"):
-        found = ATTACKS.create("pgd-linf:eps=0.1:step=0.01:start=clean").run(Target(model, images, labels, keep))
+        found = ATTACKS.create("pgd-linf:eps=0.1:step=0.01:start=clean").run(
+            Target(model, images, labels, keep)
+        )
         assert not found.survived
         assert float(found.images) == pytest.approx(0.52)
 
@@ -146,7 +174,10 @@ def test_the_schedule_gives_every_position_a_gradient(classifier):
         logits = chain.schedule(torch.zeros(6, 6), torch.arange(len(images)))
         assert logits.abs().amax(dim=1).min() > 1e-3
         torch.testing.assert_close(sinkhorn(logits).sum(dim=0), torch.ones(6), atol=1e-3, rtol=0)
-        assert best_untried_order(torch.tensor([[1.0, 0.9], [0.9, 0.0]]), set()) == (1, 0)  # greedy gives (0, 1)
+        assert best_untried_order(torch.tensor([[1.0, 0.9], [0.9, 0.0]]), set()) == (
+            1,
+            0,
+        )  # greedy gives (0, 1)
         assert best_untried_order(torch.zeros(1, 1), {(0,)}) == (0,)
 
 
@@ -162,7 +193,13 @@ def test_scheduled_is_stronger_than_fixed(classifier, shape):
 def test_reference_accuracies(inputs):
     model = Pretrained(ResNet2B(), inputs / "data/models/resnet2b_adv.pt")
     images, labels = robustnas.load_data(inputs / "data/cifar10").test.subset(slice(1000)).tensors()
-    exact = {"clean": 70.3, "fgsm:eps=2/255": 57.5, "pgd-linf:eps=2/255": 56.7, "mi-linf:eps=2/255": 56.9, "pgd-l2": 25.2}
+    exact = {
+        "clean": 70.3,
+        "fgsm:eps=2/255": 57.5,
+        "pgd-linf:eps=2/255": 56.7,
+        "mi-linf:eps=2/255": 56.9,
+        "pgd-l2": 25.2,
+    }
     # These keep the worst iterate where the reference keeps the last, so they may be a little lower.
     at_most = dict(zip((f"{name}:steps=1" for name in SEMANTIC), (38.2, 64.9, 54.2, 50.5, 55.2), strict=True))
     at_most["composite:eps=2/255:steps=1"] = 4.0
@@ -177,14 +214,21 @@ def test_results_leave_no_trace(classifier):
     model.train()[1].eval()
     model[0].weight.grad, model[0].bias.requires_grad = torch.ones_like(model[0].weight), False
     model[-1].zero_grad()
-    before, states = copy.deepcopy(model.state_dict()), (torch.get_rng_state(), np.random.get_state()[1].copy())
+    before, states = (
+        copy.deepcopy(model.state_dict()),
+        (torch.get_rng_state(), np.random.get_state()[1].copy()),
+    )
     assert robustnas.evaluate(model, images, labels, suite="quick").accuracy == expected
     robustnas.attack(model, images, labels, "autoattack:steps=3:queries=5")
     with pytest.raises(RuntimeError):
         robustnas.evaluate(model, *patterned(4, (3, 5, 5)))
     assert [layer.training for layer in model] == [True, False, True, True, True, True]
     assert model[0].weight.grad.eq(1).all()
-    assert (model[-1].weight.grad, model[0].weight.requires_grad, model[0].bias.requires_grad) == (None, True, False)
+    assert (model[-1].weight.grad, model[0].weight.requires_grad, model[0].bias.requires_grad) == (
+        None,
+        True,
+        False,
+    )
     torch.testing.assert_close(model.state_dict(), before)
     assert torch.equal(states[0], torch.get_rng_state())
     assert (states[1] == np.random.get_state()[1]).all()

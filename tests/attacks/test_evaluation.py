@@ -17,7 +17,9 @@ class Then(nn.Module):
         self.forward = function
 
 
-@pytest.mark.parametrize(("change", "seen"), [(lambda x: 4 * x - 2, "from -2 to 2"), (lambda x: (255 * x).byte(), "from 0 to 255")])
+@pytest.mark.parametrize(
+    ("change", "seen"), [(lambda x: 4 * x - 2, "from -2 to 2"), (lambda x: (255 * x).byte(), "from 0 to 255")]
+)
 @pytest.mark.parametrize("function", [robustnas.attack, robustnas.evaluate, robustnas.score])
 def test_the_range_seen_is_named(classifier, function, change, seen):
     model, images, labels = classifier()
@@ -76,7 +78,10 @@ def test_black_box_beating_white_box_warns(classifier):
 
 def test_summary_figures_by_hand():
     attacks = choose_attacks("clean,fgsm,pgd-linf,hue", None)
-    batches = [Survival("1111", {"clean": "1111", "fgsm": "0010", "pgd-linf": "1110"}), Survival("0", dict.fromkeys(list(attacks)[:3], "0"))]
+    batches = [
+        Survival("1111", {"clean": "1111", "fgsm": "0010", "pgd-linf": "1110"}),
+        Survival("0", dict.fromkeys(list(attacks)[:3], "0")),
+    ]
     result = summarise(batches, attacks, 0)
     assert result.accuracy == {"clean": 0.8, "fgsm": 0.2, "pgd-linf": 0.6, "hue": None}
     assert (result.worst_case, result.mean) == pytest.approx((0.2, 1.6 / 3))
@@ -93,8 +98,12 @@ def test_intervals_equal_scipy(successes):
 def test_one_image_and_all_wrong(classifier):
     model, images, _ = classifier(noise=0.05)
     predicted = model(images).argmax(dim=1)
-    assert set(robustnas.evaluate(model, images[:1], predicted[:1], "clean,pgd-linf:eps=1/255").accuracy.values()) == {1.0}
-    assert set(robustnas.evaluate(model, images, (predicted + 1) % 4, suite="whitebox").accuracy.values()) == {0.0}
+    assert set(
+        robustnas.evaluate(model, images[:1], predicted[:1], "clean,pgd-linf:eps=1/255").accuracy.values()
+    ) == {1.0}
+    assert set(
+        robustnas.evaluate(model, images, (predicted + 1) % 4, suite="whitebox").accuracy.values()
+    ) == {0.0}
 
 
 def test_colour_attacks_do_not_apply_to_one_channel(classifier):
@@ -111,7 +120,9 @@ def test_a_short_batch_is_weighted_by_its_size(classifier):
     labels = torch.cat([labels[:960], (labels[960:] + 1) % 4])
     expected, sizes = int((model(images).argmax(dim=1) == labels).sum()) / 1003, []
     model.register_forward_hook(lambda _, inputs, __: sizes.append(len(inputs[0])))
-    assert robustnas.evaluate(model, images, labels, "clean,fgsm", batch_size=64).accuracy["clean"] == expected
+    assert (
+        robustnas.evaluate(model, images, labels, "clean,fgsm", batch_size=64).accuracy["clean"] == expected
+    )
     assert max(sizes) == 64
 
 
@@ -123,12 +134,27 @@ def test_running_out_of_memory_halves_the_batch(classifier):
             raise torch.OutOfMemoryError
         return x
 
-    results = [robustnas.evaluate(m, images, labels, "clean,fgsm").accuracy for m in (model, nn.Sequential(Then(cramped), model))]
+    results = [
+        robustnas.evaluate(m, images, labels, "clean,fgsm").accuracy
+        for m in (model, nn.Sequential(Then(cramped), model))
+    ]
     assert results[0] == results[1]
 
 
 def test_the_suites_are_the_papers():
     names = [name.partition(":")[0] for name in SUITES.create("comprehensive").attacks()]
-    assert " ".join(names) == "clean hue saturation rotation brightness contrast composite fgsm pgd-linf mi-linf pgd-l2 mi-l2"
-    assert [getattr(a, "steps", 1) for a in choose_attacks(None, "comprehensive").values()] == [1] * 8 + [7] * 4
-    assert [getattr(a, "steps", 1) for a in choose_attacks(None, "whitebox").values()] == [1, 1, 20, 100, 100, 100]
+    assert (
+        " ".join(names)
+        == "clean hue saturation rotation brightness contrast composite fgsm pgd-linf mi-linf pgd-l2 mi-l2"
+    )
+    assert [getattr(a, "steps", 1) for a in choose_attacks(None, "comprehensive").values()] == [1] * 8 + [
+        7
+    ] * 4
+    assert [getattr(a, "steps", 1) for a in choose_attacks(None, "whitebox").values()] == [
+        1,
+        1,
+        20,
+        100,
+        100,
+        100,
+    ]

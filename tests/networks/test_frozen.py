@@ -30,7 +30,9 @@ def random_network(spec, seed):
     while True:
         size = {"cells": int(rng.integers(1, 5)), "channels": int(rng.integers(2, 14))}
         stem = str(rng.choice(["cifar", "imagenet"]))
-        model = robustnas.build(space.decode(space.sample(rng)), classes=11, image_shape=shape, stem=stem, **size)
+        model = robustnas.build(
+            space.decode(space.sample(rng)), classes=11, image_shape=shape, stem=stem, **size
+        )
         if model.graph.connected:
             break
     with seeded(seed), torch.no_grad():
@@ -60,7 +62,9 @@ def test_logits_and_input_gradients_equal_pytorch(engine, spec, seed):
     for _ in range(2):  # buffers are reused
         logits = fast(images)
         assert_close_in_norm(logits, expected, 1e-5)
-        assert_close_in_norm(torch.autograd.grad((logits * weights).sum(), images)[0], gradient.double(), 1e-3)
+        assert_close_in_norm(
+            torch.autograd.grad((logits * weights).sum(), images)[0], gradient.double(), 1e-3
+        )
 
 
 @needs_kernels
@@ -70,10 +74,14 @@ def test_probed_gradients_of_every_parameter_equal_pytorch(spec, seed):
     model, images = random_network(spec, seed)
     labels, names = torch.tensor([0, 4, 10]), tuple(name for name, _ in model.named_parameters())
     loss = nn.functional.cross_entropy(model(images), labels, reduction="sum")
-    exact = dict(zip(names, torch.autograd.grad(loss, list(model.parameters()), materialize_grads=True), strict=True))
+    exact = dict(
+        zip(names, torch.autograd.grad(loss, list(model.parameters()), materialize_grads=True), strict=True)
+    )
     for probed in (names, tuple(name for name in names if exact[name].ndim > 1)):  # BN apart, then folded
         expected = torch.cat([exact[name].flatten()[:50] for name in probed]).double()
-        assert_close_in_norm(NativeNetwork(model, probed, 50).probed_gradients(images, labels), expected, 1e-3)
+        assert_close_in_norm(
+            NativeNetwork(model, probed, 50).probed_gradients(images, labels), expected, 1e-3
+        )
 
 
 @needs_kernels

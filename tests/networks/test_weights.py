@@ -1,5 +1,4 @@
 import io
-import os
 import zipfile
 from collections import OrderedDict
 
@@ -11,21 +10,11 @@ from torch import nn
 from robustnas import UsageError
 from robustnas.networks.exported import read_pt2
 from robustnas.networks.weights import load_strictly, read_state, read_tensor_file, write_tensor_file
-from tests.support import same_weights
+from tests.support import Trap, same_weights
 
 
 def network():
     return nn.Sequential(OrderedDict(submodule=nn.Linear(3, 3), module_norm=nn.BatchNorm1d(3)))
-
-
-class Trap:
-    """Unpickling this makes a folder."""
-
-    def __init__(self, path):
-        self.path = str(path)
-
-    def __reduce__(self):
-        return os.mkdir, (self.path,)
 
 
 @pytest.mark.parametrize("prefix", ["", "module.", "_orig_mod.", "module._orig_mod."])
@@ -60,7 +49,13 @@ def test_broken_files_are_named(tmp_path):
     (tmp_path / "cut.pt").write_bytes((tmp_path / "whole.pt").read_bytes()[:700])
     (tmp_path / "cut.safetensors").write_bytes(safetensors.torch.save(network().state_dict())[:-9])
     (tmp_path / "page.pt").write_text("\n<!DOCTYPE html><title>Sign in</title>")
-    causes = {"code.pt": "pickled", "cut.pt": "cut short", "cut.safetensors": "cut short", "page.pt": "HTML", "no.pt": "no file"}
+    causes = {
+        "code.pt": "pickled",
+        "cut.pt": "cut short",
+        "cut.safetensors": "cut short",
+        "page.pt": "HTML",
+        "no.pt": "no file",
+    }
     for name, cause in causes.items():
         with pytest.raises(UsageError, match=f"{name}.*{cause}|{cause}.*{name}"):
             read_state(tmp_path / name)
@@ -80,7 +75,10 @@ def test_pt2_files_take_any_batch_and_run_no_pickle(tmp_path):
     torch.testing.assert_close(read_pt2(tmp_path / "fixed.pt2")[0](images), model(images))
     trap = io.BytesIO()
     torch.save(Trap(tmp_path / "sprung"), trap)
-    with zipfile.ZipFile(tmp_path / "fixed.pt2") as source, zipfile.ZipFile(tmp_path / "bad.pt2", "w") as target:
+    with (
+        zipfile.ZipFile(tmp_path / "fixed.pt2") as source,
+        zipfile.ZipFile(tmp_path / "bad.pt2", "w") as target,
+    ):
         for name in source.namelist():
             target.writestr(name, trap.getvalue() if "sample_inputs" in name else source.read(name))
     with pytest.raises(UsageError, match="pickled"):

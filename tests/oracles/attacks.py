@@ -31,7 +31,9 @@ def norm_attack(model, images, labels, eps, steps, step, *, l2=False, momentum=0
         if momentum:
             g = velocity = momentum * velocity + g / g.abs().mean(dim=(1, 2, 3), keepdim=True)
         delta = x + step * (g / lengths(g) if l2 else g.sign()) - images
-        x = (images + (delta * (eps / lengths(delta)).clamp(max=1) if l2 else delta.clamp(-eps, eps))).clamp(0, 1)
+        x = (images + (delta * (eps / lengths(delta)).clamp(max=1) if l2 else delta.clamp(-eps, eps))).clamp(
+            0, 1
+        )
     return x
 
 
@@ -52,9 +54,20 @@ def twelve_evaluations(model, images, labels, eps=1 / 255, l2_eps=0.1):
         *(semantic_attack(model, images, labels, name) for name in SEMANTIC),
         norm_attack(model, composite, labels, eps, 1, 2.5 * eps),
         norm_attack(model, images, labels, eps, 1, eps),
-        norm_attack(model, images, labels, eps, 7, 2.5 * eps / 7, start=torch.empty_like(images).uniform_(-eps, eps)),
+        norm_attack(
+            model, images, labels, eps, 7, 2.5 * eps / 7, start=torch.empty_like(images).uniform_(-eps, eps)
+        ),
         norm_attack(model, images, labels, eps, 7, 2.5 * eps / 7, momentum=1),
-        norm_attack(model, images, labels, l2_eps, 7, 2.5 * l2_eps / 7, l2=True, start=noise / lengths(noise) * l2_eps / 2),
+        norm_attack(
+            model,
+            images,
+            labels,
+            l2_eps,
+            7,
+            2.5 * l2_eps / 7,
+            l2=True,
+            start=noise / lengths(noise) * l2_eps / 2,
+        ),
         norm_attack(model, images, labels, l2_eps, 7, 2.5 * l2_eps / 7, l2=True, momentum=1),
     ]
     with torch.no_grad():
@@ -62,7 +75,9 @@ def twelve_evaluations(model, images, labels, eps=1 / 255, l2_eps=0.1):
 
 
 def pgd_training_step(model, optimiser, images, labels):
-    attacked = norm_attack(model.eval(), images, labels, 8 / 255, 7, 0.01, start=0.001 * torch.randn_like(images))
+    attacked = norm_attack(
+        model.eval(), images, labels, 8 / 255, 7, 0.01, start=0.001 * torch.randn_like(images)
+    )
     optimiser.zero_grad()
     loss = F.cross_entropy(model.train()(attacked), labels)
     loss.backward()

@@ -39,7 +39,9 @@ def pointwise(inputs, outputs):
 
 
 def separable(width, side, stride, dilation):
-    spatial = nn.Conv2d(width, width, side, stride, dilation * (side // 2), dilation, groups=width, bias=False)
+    spatial = nn.Conv2d(
+        width, width, side, stride, dilation * (side // 2), dilation, groups=width, bias=False
+    )
     return [nn.ReLU(), spatial, nn.Conv2d(width, width, 1, bias=False), nn.BatchNorm2d(width)]
 
 
@@ -68,19 +70,25 @@ class Cell(nn.Module):
         self.edges, self.concat = cell
         self.preprocess0 = Halve(older, width) if after_reduction else pointwise(older, width)
         self.preprocess1 = pointwise(newer, width)
-        self._ops = nn.ModuleList(operation(name, width, 2 if reduces and source < 2 else 1) for name, source in self.edges)
+        self._ops = nn.ModuleList(
+            operation(name, width, 2 if reduces and source < 2 else 1) for name, source in self.edges
+        )
 
     def forward(self, older, newer):
         states = [self.preprocess0(older), self.preprocess1(newer)]
         for a in range(0, len(self.edges), 2):
-            states.append(self._ops[a](states[self.edges[a][1]]) + self._ops[a + 1](states[self.edges[a + 1][1]]))
+            states.append(
+                self._ops[a](states[self.edges[a][1]]) + self._ops[a + 1](states[self.edges[a + 1][1]])
+            )
         return torch.cat([states[state] for state in self.concat], dim=1)
 
 
 class PlainDarts(nn.Module):
     def __init__(self, genotype, cells, width, classes=10, colours=3):
         super().__init__()
-        self.stem = nn.Sequential(nn.Conv2d(colours, 3 * width, 3, padding=1, bias=False), nn.BatchNorm2d(3 * width))
+        self.stem = nn.Sequential(
+            nn.Conv2d(colours, 3 * width, 3, padding=1, bias=False), nn.BatchNorm2d(3 * width)
+        )
         self.cells = nn.ModuleList()
         older = newer = 3 * width
         reduced = False

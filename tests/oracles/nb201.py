@@ -6,7 +6,9 @@ from tests.oracles.darts import Nothing
 
 
 def unit(inputs, outputs, side, stride=1):
-    return nn.Sequential(nn.ReLU(), nn.Conv2d(inputs, outputs, side, stride, side // 2, bias=False), nn.BatchNorm2d(outputs))
+    return nn.Sequential(
+        nn.ReLU(), nn.Conv2d(inputs, outputs, side, stride, side // 2, bias=False), nn.BatchNorm2d(outputs)
+    )
 
 
 class Cell(nn.Module):
@@ -19,7 +21,8 @@ class Cell(nn.Module):
         }
         nodes = [[edge.split("~")[0] for edge in node.strip("|").split("|")] for node in arch.split("+")]
         self.nodes = nn.ModuleList(
-            nn.ModuleList(weightless.get(name) or unit(width, width, int(name[-1])) for name in node) for node in nodes
+            nn.ModuleList(weightless.get(name) or unit(width, width, int(name[-1])) for name in node)
+            for node in nodes
         )
 
     def forward(self, x):
@@ -44,5 +47,11 @@ def plain_nb201(arch, cells, width, classes=10):
     for stage in range(3):
         layers += [Residual(width * 2 ** (stage - 1))] if stage else []
         layers += [Cell(arch, width * 2**stage) for _ in range(cells)]
-    head = nn.BatchNorm2d(4 * width), nn.ReLU(), nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(4 * width, classes)
+    head = (
+        nn.BatchNorm2d(4 * width),
+        nn.ReLU(),
+        nn.AdaptiveAvgPool2d(1),
+        nn.Flatten(),
+        nn.Linear(4 * width, classes),
+    )
     return nn.Sequential(*layers, *head)

@@ -17,7 +17,11 @@ class Block(nn.Module):
     def forward(self, x):
         y = self.bn2(self.conv2(F.relu(self.bn1(self.conv1(x)))))
         if self.extra:
-            x = self.shortcut(x) if self.shortcut else F.pad(x[:, :, ::2, ::2], (0, 0, 0, 0, self.extra, self.extra))
+            x = (
+                self.shortcut(x)
+                if self.shortcut
+                else F.pad(x[:, :, ::2, ::2], (0, 0, 0, 0, self.extra, self.extra))
+            )
         return F.relu(y + x)
 
 
@@ -28,12 +32,15 @@ class ResNet20(nn.Module):
         super().__init__()
         self.conv1, self.bn1 = nn.Conv2d(3, 16, 3, 1, 1, bias=False), nn.BatchNorm2d(16)
         self.layer1, self.layer2, self.layer3 = (
-            nn.Sequential(Block(a, b, True), Block(b, b, True), Block(b, b, True)) for a, b in ((16, 16), (16, 32), (32, 64))
+            nn.Sequential(Block(a, b, True), Block(b, b, True), Block(b, b, True))
+            for a, b in ((16, 16), (16, 32), (32, 64))
         )
         self.linear = nn.Linear(64, 10)
 
     def forward(self, x):
-        return self.linear(self.layer3(self.layer2(self.layer1(F.relu(self.bn1(self.conv1(x)))))).mean(dim=(2, 3)))
+        return self.linear(
+            self.layer3(self.layer2(self.layer1(F.relu(self.bn1(self.conv1(x)))))).mean(dim=(2, 3))
+        )
 
 
 class ResNet2B(nn.Module):

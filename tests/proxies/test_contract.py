@@ -28,7 +28,10 @@ def ours(arch=CELL):
 def test_finite_repeatable_and_harmless(name, make):
     model = make()
     next(model.parameters()).requires_grad_(False)
-    before, states = copy.deepcopy(model), (torch.get_rng_state(), np.random.get_state()[1].tolist(), random.getstate())
+    before, states = (
+        copy.deepcopy(model),
+        (torch.get_rng_state(), np.random.get_state()[1].tolist(), random.getstate()),
+    )
     value = robustnas.score(model, IMAGES, LABELS, name)
     with torch.no_grad():
         assert robustnas.score(model, IMAGES, LABELS, name) == value
@@ -36,13 +39,17 @@ def test_finite_repeatable_and_harmless(name, make):
     assert math.isfinite(value)
     assert same_weights(model, before)
     assert all(module.training and not module._forward_hooks for module in model.modules())
-    assert [(p.requires_grad, p.grad) for p in model.parameters()] == [(p.requires_grad, None) for p in before.parameters()]
+    assert [(p.requires_grad, p.grad) for p in model.parameters()] == [
+        (p.requires_grad, None) for p in before.parameters()
+    ]
     assert torch.equal(states[0], torch.get_rng_state())
     assert states[1:] == (np.random.get_state()[1].tolist(), random.getstate())
 
 
 def test_a_disconnected_cell_fails_under_every_proxy():
-    scores = score_all(Subject(ours(DISCONNECTED), IMAGES, LABELS), {name: PROXIES.create(name) for name in NAMES})
+    scores = score_all(
+        Subject(ours(DISCONNECTED), IMAGES, LABELS), {name: PROXIES.create(name) for name in NAMES}
+    )
     assert not scores.values
     assert all("disconnected" in scores.failures[name] for name in NAMES)
 
@@ -50,12 +57,17 @@ def test_a_disconnected_cell_fails_under_every_proxy():
 def test_sharing_passes_changes_no_score():
     together = score_all(Subject(ours(), IMAGES, LABELS), {name: PROXIES.create(name) for name in NAMES})
     assert not together.failures
-    assert together.values == pytest.approx({n: robustnas.score(ours(), IMAGES, LABELS, n) for n in together.values}, rel=1e-4)
+    assert together.values == pytest.approx(
+        {n: robustnas.score(ours(), IMAGES, LABELS, n) for n in together.values}, rel=1e-4
+    )
 
 
 def test_six_proxies_share_one_forward_pass():
     model, calls = plain_nb201(CELL, 1, 4), []
     model.register_forward_hook(lambda *_: calls.append(1))
     names = ("grad_norm", "snip", "fisher", "nasi", "naswot", "jacob_cov")
-    assert len(score_all(Subject(model, IMAGES, LABELS), {name: PROXIES.create(name) for name in names}).values) == 6
+    assert (
+        len(score_all(Subject(model, IMAGES, LABELS), {name: PROXIES.create(name) for name in names}).values)
+        == 6
+    )
     assert len(calls) == 1

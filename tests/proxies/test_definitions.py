@@ -28,7 +28,9 @@ IMAGES = IMAGES.double()
 @pytest.fixture
 def model():
     with seeded(0):
-        return nn.Sequential(nn.Conv2d(3, 5, 3), nn.BatchNorm2d(5), nn.ReLU(), nn.Flatten(), nn.Linear(20, 4)).double()
+        return nn.Sequential(
+            nn.Conv2d(3, 5, 3), nn.BatchNorm2d(5), nn.ReLU(), nn.Flatten(), nn.Linear(20, 4)
+        ).double()
 
 
 def score(model, proxy):
@@ -36,13 +38,18 @@ def score(model, proxy):
 
 
 def gradients(model, rows=slice(None)):
-    return torch.autograd.grad(F.cross_entropy(model(IMAGES[rows]), LABELS[rows]), [model[0].weight, model[4].weight])
+    return torch.autograd.grad(
+        F.cross_entropy(model(IMAGES[rows]), LABELS[rows]), [model[0].weight, model[4].weight]
+    )
 
 
 def test_gradient_sizes(model):
     conv, linear = gradients(model)
     assert score(model, "grad_norm") == float(conv.norm() + linear.norm())
-    assert score(model, "snip") == ((conv * model[0].weight).abs().sum() + (linear * model[4].weight).abs().sum()).item()
+    assert (
+        score(model, "snip")
+        == ((conv * model[0].weight).abs().sum() + (linear * model[4].weight).abs().sum()).item()
+    )
     trace = float(conv.square().sum() + linear.square().sum())
     assert score(model, "nasi") == trace
     assert score(model, "nasi:ceiling=0:penalty=3") == -2 * trace
@@ -54,7 +61,10 @@ def test_grasp_by_finite_differences(model):
         moved[0].weight += step * direction[0]
         moved[4].weight += step * direction[1]
     weights = model[0].weight.detach(), model[4].weight.detach()
-    expected = -sum(float((w * (b - a) / step).sum()) for w, a, b in zip(weights, direction, gradients(moved), strict=True))
+    expected = -sum(
+        float((w * (b - a) / step).sum())
+        for w, a, b in zip(weights, direction, gradients(moved), strict=True)
+    )
     assert robustnas.score(model, IMAGES, LABELS, "grasp") == pytest.approx(expected, rel=1e-3)
 
 
@@ -63,7 +73,10 @@ def test_fisher(model):
     logits = model[1:](maps)
     of_maps, of_logits = torch.autograd.grad(F.cross_entropy(logits, LABELS), [maps, logits])
     conv, linear = (maps * of_maps).sum(dim=(2, 3)), logits * of_logits
-    assert score(model, "fisher") == (27 * conv.square().mean(0).sum() + 20 * linear.square().mean(0).sum()).item() / 2
+    assert (
+        score(model, "fisher")
+        == (27 * conv.square().mean(0).sum() + 20 * linear.square().mean(0).sum()).item() / 2
+    )
 
 
 def test_synflow(model):
@@ -74,13 +87,17 @@ def test_synflow(model):
 
 def test_jacob_cov(model):
     images = IMAGES[:12].clone().requires_grad_()
-    values = np.linalg.eigvalsh(np.corrcoef(torch.autograd.grad(model(images).sum(), images)[0].flatten(1))) + 1e-5
+    values = (
+        np.linalg.eigvalsh(np.corrcoef(torch.autograd.grad(model(images).sum(), images)[0].flatten(1))) + 1e-5
+    )
     assert score(model, "jacob_cov:batch=12") == -(np.log(values) + 1 / values).sum()
 
 
 def test_naswot_and_swap(model):
     on = (model[:3](IMAGES[:4]) > 0).flatten(1)
-    assert score(model, "naswot:batch=4") == np.linalg.slogdet((on[:, None] == on[None]).sum(dim=2).numpy())[1]
+    assert (
+        score(model, "naswot:batch=4") == np.linalg.slogdet((on[:, None] == on[None]).sum(dim=2).numpy())[1]
+    )
     redrawn = copy.deepcopy(model)
     with seeded(0):
         nn.init.normal_(redrawn[0].weight)
@@ -90,22 +107,32 @@ def test_naswot_and_swap(model):
 
 def test_per_image_gradients(model):
     each = [gradients(model, slice(n, n + 1)) for n in range(50)]
-    assert score(model, "gradsign") == sum(float(sum(g[layer].sign() for g in each).abs().sum()) for layer in (0, 1))
+    assert score(model, "gradsign") == sum(
+        float(sum(g[layer].sign() for g in each).abs().sum()) for layer in (0, 1)
+    )
     probed = np.array([np.concatenate([g.flatten()[:50] for g in pair]) for pair in each])
-    mgm = sum((probed[k] - probed[:25].mean(0)) @ (probed[k + 25] - probed[25:].mean(0)) for k in range(25)) / 2500
+    mgm = (
+        sum((probed[k] - probed[:25].mean(0)) @ (probed[k + 25] - probed[25:].mean(0)) for k in range(25))
+        / 2500
+    )
     assert score(model, "mgm") == mgm
     assert score(model, "neg-mgm") == -mgm
 
 
 def test_zico(model):
     pairs = zip(gradients(model, slice(25)), gradients(model, slice(25, 50)), strict=True)
-    assert score(model, "zico") == sum(math.log(((a.abs() + b.abs()) / (a - b).abs()).nansum()) for a, b in pairs)
+    assert score(model, "zico") == sum(
+        math.log(((a.abs() + b.abs()) / (a - b).abs()).nansum()) for a, b in pairs
+    )
 
 
 def test_meco():
     with seeded(0):
         model = nn.Sequential(nn.Conv2d(3, 3, 1), nn.Flatten(), nn.Linear(48, 4)).double()
-    assert score(model, "meco") == np.linalg.eigvalsh(np.corrcoef(model[0](IMAGES[:1])[0].detach().flatten(1)))[0]
+    assert (
+        score(model, "meco")
+        == np.linalg.eigvalsh(np.corrcoef(model[0](IMAGES[:1])[0].detach().flatten(1)))[0]
+    )
 
 
 def test_zen(model):
@@ -132,7 +159,10 @@ def test_croze():
     moved = (x - 0.01 * direction.sign()).clamp(0, 1)
     total = carried + torch.autograd.grad(loss(moved, twin), twin)[0]
     features = 1 + cos(F.conv2d(x, weight), F.conv2d(moved, twin))
-    assert score(model, "croze") == ((1 + cos(weight, twin)).sum() * cos(gradient, total).abs().sum() * features.sum()).item()
+    assert (
+        score(model, "croze")
+        == ((1 + cos(weight, twin)).sum() * cos(gradient, total).abs().sum() * features.sum()).item()
+    )
 
 
 def test_az_nas_vetoes_an_identity_cell():
@@ -140,7 +170,12 @@ def test_az_nas_vetoes_an_identity_cell():
     models = (robustnas.build(arch, image_shape=(3, 8, 8), cells=2, channels=4) for arch in (CELL, identity))
     real, idle = (guarded(Subject(model, *patterned(1)), proxy.terms) for model in models)
     assert set(real) - set(idle) == {"trainability"}
-    assert real["trainability"] < 0 < real["expressivity"] <= 2 * math.log(4) + 3 * math.log(8) + 3 * math.log(16)
+    assert (
+        real["trainability"]
+        < 0
+        < real["expressivity"]
+        <= 2 * math.log(4) + 3 * math.log(8) + 3 * math.log(16)
+    )
     assert log_rank_sums([{"a": 2, "b": 1}, {"a": 1}]) == pytest.approx([0, 2 * math.log(0.5)])
 
 
@@ -155,14 +190,19 @@ def test_path_capacity_by_hand():
             return self.head((self.branch(x) + F.avg_pool2d(x, 3, 1, 1)).flatten(1))
 
     capacity = math.sqrt(81) * 0.5 ** (1 / 3) + math.sqrt(192)
-    assert score(Residual().double(), "path-capacity") == math.log(capacity) + 0.065 * math.log(0.75) + 0.007 * math.log(0.505)
+    assert score(Residual().double(), "path-capacity") == math.log(capacity) + 0.065 * math.log(
+        0.75
+    ) + 0.007 * math.log(0.505)
 
 
 @pytest.mark.parametrize("proxy", ["default", "path-capacity", "params", "macs"])
 def test_wiring_read_from_a_plain_module_gives_the_graph_s_score(proxy):
     images, labels = patterned(2, (3, 32, 32))
     arch = CELL.replace("none", "skip_connect")
-    pairs = [(arch, plain_nb201(arch, 3, 4)), ("darts_v2", PlainDarts(parse_genotype(tidy_arch("darts_v2")), 3, 4))]
+    pairs = [
+        (arch, plain_nb201(arch, 3, 4)),
+        ("darts_v2", PlainDarts(parse_genotype(tidy_arch("darts_v2")), 3, 4)),
+    ]
     for name, plain in pairs:
         expected = robustnas.score(robustnas.build(name, cells=3, channels=4), images, labels, proxy)
         assert robustnas.score(plain, images, labels, proxy) == pytest.approx(expected)

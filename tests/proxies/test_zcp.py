@@ -22,14 +22,24 @@ def assert_terms_are_literal(model, **settings):
     gram, curvature = literal_terms(copy.deepcopy(model), IMAGES, LABELS, **settings)
     suffix = "".join(f":{key}={value}" for key, value in settings.items())
     assert -robustnas.score(model, IMAGES, LABELS, f"zcp-gram{suffix}") == pytest.approx(gram, rel=1e-3)
-    assert robustnas.score(model, IMAGES, LABELS, f"zcp-curvature{suffix}") == pytest.approx(-math.log(curvature), rel=1e-3)
-    assert robustnas.score(model, IMAGES, LABELS, f"zcp{suffix}") == pytest.approx(-5e6 * gram - math.log(curvature), rel=1e-3)
+    assert robustnas.score(model, IMAGES, LABELS, f"zcp-curvature{suffix}") == pytest.approx(
+        -math.log(curvature), rel=1e-3
+    )
+    assert robustnas.score(model, IMAGES, LABELS, f"zcp{suffix}") == pytest.approx(
+        -5e6 * gram - math.log(curvature), rel=1e-3
+    )
 
 
 @pytest.mark.parametrize("native", ["1", "0"])
 @pytest.mark.parametrize(
     ("arch", "cells", "channels"),
-    [("darts_v2", 4, 8), ("robustzcp_cifar10", 3, 20), (CELL, 2, 16), (DEAD_BRANCH, 1, 16), (NO_CONVOLUTION, 1, 16)],
+    [
+        ("darts_v2", 4, 8),
+        ("robustzcp_cifar10", 3, 20),
+        (CELL, 2, 16),
+        (DEAD_BRANCH, 1, 16),
+        (NO_CONVOLUTION, 1, 16),
+    ],
 )
 def test_the_fast_score_equals_the_literal_one(monkeypatch, native, arch, cells, channels):
     monkeypatch.setenv("ROBUSTNAS_NATIVE", native)
@@ -45,19 +55,29 @@ def test_a_network_that_is_not_ours():
     plain = PlainDarts(parse_genotype(tidy_arch("pdarts")), 3, 8)
     plain.load_state_dict(ours.state_dict())
     expected = literal_zcp(copy.deepcopy(plain), IMAGES, LABELS)
-    assert [robustnas.score(model, IMAGES, LABELS, "zcp") for model in (ours, plain)] == pytest.approx([expected] * 2, rel=1e-3)
+    assert [robustnas.score(model, IMAGES, LABELS, "zcp") for model in (ours, plain)] == pytest.approx(
+        [expected] * 2, rel=1e-3
+    )
 
 
 def test_a_model_that_mixes_its_images_is_not_batched():
     with seeded(0):
-        layers = nn.Conv2d(3, 8, 3), nn.BatchNorm2d(8, track_running_stats=False), nn.Tanh(), nn.Flatten(), nn.Linear(800, 10)
+        layers = (
+            nn.Conv2d(3, 8, 3),
+            nn.BatchNorm2d(8, track_running_stats=False),
+            nn.Tanh(),
+            nn.Flatten(),
+            nn.Linear(800, 10),
+        )
     assert_terms_are_literal(nn.Sequential(*layers))
 
 
 @pytest.mark.parametrize("proxy", ["zcp", "synflow", "default"])
 def test_twenty_cells_give_a_finite_score(proxy):
     chain = "[('sep_conv_5x5', 1), ('sep_conv_5x5', 0), ('sep_conv_5x5', 2), ('sep_conv_3x3', 2)]"
-    model = robustnas.build(f"Genotype(normal={chain}, reduce={chain})", image_shape=SHAPE, cells=20, channels=8)
+    model = robustnas.build(
+        f"Genotype(normal={chain}, reduce={chain})", image_shape=SHAPE, cells=20, channels=8
+    )
     assert math.isfinite(robustnas.score(model, IMAGES, LABELS, proxy))
 
 

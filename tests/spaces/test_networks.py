@@ -59,7 +59,11 @@ def test_darts_equals_the_plain_network(arch):
 
 @pytest.mark.parametrize("arch", [CELL, DEAD_BRANCH, DISCONNECTED])
 def test_nb201_equals_the_plain_network(arch):
-    ours, plain, images = robustnas.build(arch, cells=2, channels=4), plain_nb201(arch, 2, 4), torch.rand(3, 3, 16, 16)
+    ours, plain, images = (
+        robustnas.build(arch, cells=2, channels=4),
+        plain_nb201(arch, 2, 4),
+        torch.rand(3, 3, 16, 16),
+    )
     plain.load_state_dict(dict(zip(plain.state_dict(), ours.state_dict().values(), strict=True)))
     torch.testing.assert_close(ours(images), plain(images))
 
@@ -76,7 +80,10 @@ def test_any_shape_builds_learns_and_is_counted(arch, shape):
     cost = cost_of(tidy_arch(arch), Skeleton(3, shape, 3, 5))
     assert logits.shape == (4, 3)
     assert next(model.parameters()).grad.any()
-    assert (cost.params, cost.macs) == (sum(p.numel() for p in model.parameters()), counter.get_total_flops() // 8)
+    assert (cost.params, cost.macs) == (
+        sum(p.numel() for p in model.parameters()),
+        counter.get_total_flops() // 8,
+    )
 
 
 @pytest.mark.parametrize("name", ["resnet18", "densenet121", "vgg19", "mobilenetv2", "googlenet"])
@@ -86,7 +93,9 @@ def test_baselines_run_on_odd_sizes(name):
 
 @pytest.mark.parametrize(("stem", "side"), [("cifar", 32), ("cifar", 20), ("imagenet", 224)])
 def test_the_auxiliary_head_is_asked_for(stem, side):
-    model = robustnas.build("darts_v2", image_shape=(3, side, side), cells=3, channels=4, stem=stem, auxiliary=True)
+    model = robustnas.build(
+        "darts_v2", image_shape=(3, side, side), cells=3, channels=4, stem=stem, auxiliary=True
+    )
     images = torch.rand(2, 3, side, side)
     logits, auxiliary = model(images, with_auxiliary=True)
     assert auxiliary.shape == (2, 10)

@@ -13,7 +13,11 @@ from robustnas.spaces.base import SPACES, Skeleton
 from robustnas.spaces.catalogue import cost_of, tidy_arch
 
 NB201 = SPACES.create("nb201")
-SPECS = [*SPACES.names(), "darts:nodes=2:ops=none+sep_conv_7x7:noisy=sep_conv_7x7", "wrn:cell=true:widths=1+2"]
+SPECS = [
+    *SPACES.names(),
+    "darts:nodes=2:ops=none+sep_conv_7x7:noisy=sep_conv_7x7",
+    "wrn:cell=true:widths=1+2",
+]
 
 
 def test_nb201_has_6466_classes_and_341_disconnected_cells():
@@ -79,14 +83,19 @@ def test_bad_texts_name_their_fault(text, cause):
         robustnas.build(text)
 
 
-@pytest.mark.parametrize("size", [{"cells": 0}, {"cells": 10**6}, {"channels": 10**6}, {"classes": 1}, {"cells": 200, "channels": 1024}])
+@pytest.mark.parametrize(
+    "size",
+    [{"cells": 0}, {"cells": 10**6}, {"channels": 10**6}, {"classes": 1}, {"cells": 200, "channels": 1024}],
+)
 def test_sizes_past_the_limits_are_refused(size):
     with pytest.raises(UsageError, match=r"between|limit"):
         robustnas.build("darts_v2", **size)
 
 
 @given(
-    source=st.sampled_from([tidy_arch("amoebanet"), tidy_arch("wrn-28-10"), NB201.decode((1, 2, 3, 4, 0, 1))]),
+    source=st.sampled_from(
+        [tidy_arch("amoebanet"), tidy_arch("wrn-28-10"), NB201.decode((1, 2, 3, 4, 0, 1))]
+    ),
     start=st.integers(0, 500),
     length=st.integers(0, 12),
     insert=st.text("()[],'\"=~|+ 0129abnone_\n\0é-.", max_size=6),

@@ -18,7 +18,25 @@ from robustnas.networks.graph import Shape
 _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM", "AVIF")
 # HEIC is listed so that such photos are named as unreadable, not passed over in silence.
 _ENDINGS = {
-    f".{end}" for end in ["jpg", "jpeg", "jpe", "jfif", "png", "bmp", "gif", "tif", "tiff", "webp", "ppm", "pgm", "pbm", "avif", "heic", "heif"]
+    f".{end}"
+    for end in [
+        "jpg",
+        "jpeg",
+        "jpe",
+        "jfif",
+        "png",
+        "bmp",
+        "gif",
+        "tif",
+        "tiff",
+        "webp",
+        "ppm",
+        "pgm",
+        "pbm",
+        "avif",
+        "heic",
+        "heif",
+    ]
 }
 _LARGEST_DEFAULT_SIDE = 64
 _CENTRE_CROP = 0.875

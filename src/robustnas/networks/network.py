@@ -30,9 +30,7 @@ def make_module(graph: Graph, layer: Layer, *, running_statistics: bool = True) 
     if layer.kind == "linear":
         return nn.Linear(sources, channels)
     groups = channels if layer.depthwise else 1
-    return nn.Conv2d(
-        sources, channels, layer.kernel, *conv_window(layer), layer.dilation, groups, layer.bias
-    )
+    return nn.Conv2d(sources, channels, layer.kernel, *conv_window(layer), layer.dilation, groups, layer.bias)
 
 
 class LayerTree(nn.Module):

@@ -19,7 +19,11 @@ _LOG_GAINS = {"weights": math.log(1 / 3), "max_pool": math.log(2)}
 def _log_sum(logs: list[float]) -> float:
     """Everything here is a logarithm, because products over a deep network leave a float's range."""
     top = max(logs, default=-math.inf)
-    return top if len(logs) == 1 or top == -math.inf else top + math.log(sum(math.exp(each - top) for each in logs))
+    return (
+        top
+        if len(logs) == 1 or top == -math.inf
+        else top + math.log(sum(math.exp(each - top) for each in logs))
+    )
 
 
 def _log_powers(nodes: list[Node]) -> list[float]:
@@ -29,7 +33,9 @@ def _log_powers(nodes: list[Node]) -> list[float]:
         power = _log_sum([powers[source] for source in node.inputs])
         if node.kind == "norm" and power > -math.inf:
             power = 0.0
-        powers.append(power + (-math.log(len(node.inputs)) if node.kind == "concat" else _LOG_GAINS.get(node.kind, 0.0)))
+        powers.append(
+            power + (-math.log(len(node.inputs)) if node.kind == "concat" else _LOG_GAINS.get(node.kind, 0.0))
+        )
     return powers
 
 
@@ -76,7 +82,9 @@ class PathCapacity(GraphProxy):
         if isinstance(model, Network) and follows_graph(model):
             value = self.of_graph(model.graph)
         else:
-            value = self.of_wiring(wiring_of_module(model, images), sum(p.numel() for p in model.parameters()))
+            value = self.of_wiring(
+                wiring_of_module(model, images), sum(p.numel() for p in model.parameters())
+            )
         logits = model(images.requires_grad_())
         if not (logits.requires_grad and gradients_of(logits[:, 0].sum(), [images])[0].nan_to_num(0).any()):
             raise MeasurementError("the input gradient is zero or not a number, which is not robustness")

@@ -1,7 +1,5 @@
 """Size as a score: the baseline that every proxy has to beat."""
 
-import abc
-from typing import ClassVar
 
 import torch
 from torch.utils.flop_counter import FlopCounterMode

@@ -37,7 +37,13 @@ def wiring_of_graph(graph: Graph) -> list[Node]:
         if layer.kind in ("conv", "linear"):
             nodes.append(Node("weights", sources, graph.fan_in(layer) * layer.shape[0]))
         else:
-            nodes.append(Node(layer.kind, sources, blurs=layer.kind in ("avg_pool", "max_pool") and layer.stride == (1, 1)))
+            nodes.append(
+                Node(
+                    layer.kind,
+                    sources,
+                    blurs=layer.kind in ("avg_pool", "max_pool") and layer.stride == (1, 1),
+                )
+            )
     return nodes
 
 
@@ -55,7 +61,11 @@ class _Recorder(TorchDispatchMode):
         name = func.overloadpacket.__name__.strip("_")
         if output is None or not inputs or name.endswith("_like") or name.startswith("new_"):
             return result
-        kind = "norm" if any(f"{over}_norm" in name for over in ("batch", "group", "layer")) else _KINDS.get(name, name)
+        kind = (
+            "norm"
+            if any(f"{over}_norm" in name for over in ("batch", "group", "layer"))
+            else _KINDS.get(name, name)
+        )
         weight = args[2 if name == "addmm" else 1] if kind == "weights" else None
         weights = 0 if weight is None or id(weight) in self.places else weight.numel()
         blurs = kind in ("avg_pool", "max_pool") and output.shape == args[0].shape

@@ -24,7 +24,18 @@ from robustnas.spaces.genotype import (
 from robustnas.spaces.notation import starts_call
 
 SKIP = OPERATIONS.index("skip_connect")
-_CHEAPEST_FIRST = ["avg_pool_3x3", "max_pool_3x3", "skip_connect", "dil_conv_3x3", "dil_conv_5x5", "sep_conv_3x3", "sep_conv_5x5", "sep_conv_7x7", "conv_7x1_1x7", "none"]
+_CHEAPEST_FIRST = [
+    "avg_pool_3x3",
+    "max_pool_3x3",
+    "skip_connect",
+    "dil_conv_3x3",
+    "dil_conv_5x5",
+    "sep_conv_3x3",
+    "sep_conv_5x5",
+    "sep_conv_7x7",
+    "conv_7x1_1x7",
+    "none",
+]
 
 
 def cell_choices(operations: Sequence[str], nodes: int) -> list[tuple[int, ...]]:

@@ -45,7 +45,7 @@ class Objective:
         attacks = list(self._attacks.values())
         if not attacks:
             return images
-        if self._recipe.combine == "random":
+        if self._recipe.combine == "random" and len(attacks) > 1:
             attacks = [attacks[int(torch.randint(len(attacks), ()))]]
         with frozen(network, images) as model:
             # Cross-entropy against the clean prediction has the gradient of TRADES's KL term.

@@ -1,0 +1,64 @@
+import json
+import os
+import shutil
+import socket
+import subprocess
+import sys
+import tempfile
+
+import pytest
+
+import robustnas
+from tests.support import CELL, ROOT
+
+# A process namespace too, so that nothing of the cluster can outlive the test.
+ISOLATED = ["unshare", "--map-root-user", "--net", "--pid", "--mount-proc", "--kill-child"]
+
+
+def can_isolate():
+    tools = shutil.which("unshare") and shutil.which("ip")
+    return (
+        bool(tools)
+        and subprocess.run([*ISOLATED, "ip", "link", "set", "lo", "up"], capture_output=True).returncode == 0
+    )
+
+
+def test_a_cluster_that_loses_a_node_equals_the_local_pool(tmp_path, data):
+    if not can_isolate():
+        pytest.skip("needs `unshare`, `ip` and the right to make a network namespace")
+    script = [
+        "sh",
+        "-c",
+        'ip link set lo up && "$@"',
+        "sh",
+        sys.executable,
+        "-m",
+        "tests.execution.ray_scenario",
+    ]
+    with tempfile.TemporaryDirectory() as short:  # socket paths must be short
+        settings = {
+            "RAY_TMPDIR": short,
+            "RAY_USAGE_STATS_ENABLED": "0",
+            "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # keeps every address on loopback
+            "RAY_health_check_period_ms": "500",
+        }
+        done = subprocess.run(
+            [*ISOLATED, *script, data, tmp_path],
+            cwd=ROOT,
+            env=os.environ | settings,
+            capture_output=True,
+            text=True,
+            timeout=400,
+        )
+    assert done.returncode == 0, done.stderr[-4000:]
+    local, remote = json.loads((tmp_path / "results.json").read_text())
+    assert (tmp_path / "hanging").exists()
+    assert remote == local
+    assert all(candidate["score"] is not None for candidate in remote[0])
+
+
+def test_an_unreachable_cluster_is_refused_at_once():
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        with pytest.raises(robustnas.UsageError, match="Cannot reach a Ray cluster"):
+            robustnas.score_archs([CELL], "zcp", ray=f"127.0.0.1:{closed.getsockname()[1]}")
