@@ -1,6 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
-SOURCES := pyproject.toml setup.py constraints.txt src/robustnas/networks/native/kernels.c
+SOURCES := pyproject.toml setup.py constraints.txt $(wildcard src/robustnas/networks/native/*.[ch])
 
 .PHONY: demo test lint
 

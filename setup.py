@@ -2,9 +2,12 @@
 
 from setuptools import Extension, setup
 
+NATIVE = "src/robustnas/networks/native"
 kernels = Extension(
     "robustnas.networks.native._kernels",
-    sources=["src/robustnas/networks/native/kernels.c"],
+    sources=[f"{NATIVE}/kernels.c", f"{NATIVE}/training.c"],
+    depends=[f"{NATIVE}/kernels.h"],
+    extra_link_args=["-pthread"],
     extra_compile_args=["-O3", "-ffp-contract=fast", "-fno-wrapv", "-Wno-psabi"],
     optional=True,
 )

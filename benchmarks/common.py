@@ -1,6 +1,7 @@
 """What the benchmark scripts share."""
 
 import argparse
+import itertools
 import platform
 import time
 from pathlib import Path
@@ -29,6 +30,8 @@ def parser(description: str | None) -> argparse.ArgumentParser:
 def timed(work, *arguments, **options):
     started = time.perf_counter()
     result = work(*arguments, **options)
+    if torch.cuda.is_initialized():
+        torch.cuda.synchronize()
     return time.perf_counter() - started, result
 
 
@@ -41,5 +44,5 @@ def hardware() -> str:
 
 def print_table(header, rows) -> None:
     print()
-    for row in (header, ["---"] * len(header), *rows):
+    for row in itertools.chain([header, ["---"] * len(header)], rows):
         print("| " + " | ".join(map(str, row)) + " |", flush=True)

@@ -6,15 +6,20 @@ import numpy as np
 
 from benchmarks.common import parser, print_table
 from robustnas.core.seeds import derive_seed, digest
+from robustnas.data.loading import load_data
 from robustnas.jobs.correlate import correlate
+from robustnas.jobs.score import score_archs
 from robustnas.proxies.base import PROXIES
 from robustnas.tables.agreement import spearman
 from robustnas.tables.loading import load_table
 
 SAMPLE = 300
-# Smaller than the references' settings, to fit the table in an hour of one core.
-REDUCED = {"zen": ":repeats=2", "swap": ":repeats=2", "grasp": ":batch=16", "az-nas": ":batch=16"}
 OURS = ["default", "path-capacity"]
+# Unless --full is given, these run on smaller networks, and some with fewer images or repeats.
+COSTLY = [
+    *("az-nas:batch=32", "croze", "gradsign", "grasp:batch=32", "meco", "mgm", "neg-mgm"),
+    *("swap:repeats=2", "zen:repeats=2", "zico:batch=32"),
+]
 SUITE_ZERO = {"naswot": "nwot", "jacob_cov": "jacov"} | {
     n: n for n in ("synflow", "snip", "grad_norm", "fisher")
 }
@@ -50,44 +55,55 @@ def figure(value) -> str:
     return "undefined" if value is None else f"{value:.2f}"
 
 
+def groups(full: bool) -> dict[str, tuple[list[str], dict, dict]]:
+    """Proxies that are scored together, with the sizes of their NAS-Bench-201 and DARTS networks."""
+    costly, tiny = [name.partition(":")[0] for name in COSTLY], {"cells": 8, "channels": 16}
+    return {
+        "ours": (OURS, {}, tiny),
+        "cheap": ([name for name in PROXIES.names() if name not in OURS + costly], {}, tiny),
+        **(
+            {"costly": (costly, {}, tiny)}
+            if full
+            else {"small": (COSTLY, {"cells": 1}, {"cells": 5, "channels": 8})}
+        ),
+    }
+
+
+def seconds_alone(proxy: str, data) -> float:
+    """On DARTS_V2 at 8 cells and 16 channels, with one thread."""
+    return score_archs(["darts_v2"], [proxy], data=data, cells=8, channels=16).rows[0].seconds[proxy]
+
+
 def main() -> None:
     options = parser(__doc__)
     options.add_argument("--workers", type=int)
+    options.add_argument(
+        "--full", action="store_true", help="every proxy at the published sizes and settings"
+    )
     arguments = options.parse_args()
     tables, out = arguments.inputs / "tables", arguments.out / "proxies"
     archs = sampled(joined_table(tables, out / "nb201.csv"))
-    common = {"data": arguments.inputs / "data/cifar10", "workers": arguments.workers}
-    published = [name + REDUCED.get(name, "") for name in PROXIES.names() if name not in OURS]
+    common = {"data": load_data(arguments.inputs / "data/cifar10"), "workers": arguments.workers}
     rows, scores = {}, {}
-    for group, names in (("published", published), ("ours", OURS)):
+    for group, (names, nb201, darts) in groups(arguments.full).items():
         large = correlate(
             out / "nb201.csv",
             "pgd_eps8,fgsm_eps8",
             names,
             sample=SAMPLE,
             out=out / f"nb201-{group}",
+            **nb201,
             **common,
         )
         tiny = correlate(
-            tables / "tiny_robustbench.csv",
-            "pgd_eps8",
-            names,
-            cells=8,
-            channels=16,
-            out=out / f"tiny-{group}",
-            **common,
+            tables / "tiny_robustbench.csv", "pgd_eps8", names, out=out / f"tiny-{group}", **darts, **common
         )
         scores |= large.points["scores"]
         for name in names:
             first, second, third = large.proxies[name], large.targets["fgsm_eps8"][name], tiny.proxies[name]
-            figures = (
-                first.kendall,
-                first.kendall_equal_size,
-                first.kendall_given_clean,
-                first.pick,
-                second.kendall,
-            )
-            rows[name] = [*map(figure, (*figures, third.kendall, third.pick, first.seconds)), first.failures]
+            figures = [first.kendall, first.kendall_equal_size, first.kendall_given_clean, first.pick]
+            figures += [second.kendall, third.kendall, third.pick]
+            rows[name] = [f"`{name}`" + " †" * (group == "small"), *map(figure, figures), first.failures]
     header = [
         "Proxy",
         "RobBench τ",
@@ -97,13 +113,10 @@ def main() -> None:
         "201-R τ",
         "Tiny τ",
         "Pick",
-        "Seconds",
         "Failed",
     ]
-    print_table(
-        header,
-        [[f"`{name}`", *row] for name, row in sorted(rows.items(), key=lambda item: -float(item[1][0]))],
-    )
+    order = sorted(rows, key=lambda name: -float(rows[name][1]))
+    print_table([*header, "Seconds"], ([*rows[n], figure(seconds_alone(n, common["data"]))] for n in order))
 
     suite = load_table(tables / "suite_zero_nb201_cifar10.csv")
     row_of = {arch: row for row, arch in enumerate(suite.archs)}

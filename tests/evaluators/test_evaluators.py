@@ -34,10 +34,10 @@ def test_a_path_is_measured_alone_and_changes_nothing(data, name):
     assert low.passes < first.passes
     assert same_weights(supernet, before)
     images = patterned(400)[0]
-    supernet.path = space.shared_graph(a, SKELETON)
+    supernet.graph = space.shared_graph(a, SKELETON)
     torch.testing.assert_close(supernet.extract(a, [images])(images), supernet(images), atol=0.01, rtol=0.01)
     supernet(images).square().sum().backward()
-    used = {layer.name for layer in supernet.path.layers}
+    used = {layer.name for layer in supernet.graph.layers}
     assert {name.rpartition(".")[0] for name, p in supernet.named_parameters() if p.grad is not None} <= used
 
 
@@ -70,8 +70,8 @@ def test_es_crna_me_merges_and_its_supernet_is_reused(tmp_path, data):
 
 def test_the_table_matches_isomorphic_cells_and_simulates_low_fidelity(tmp_path):
     space = SPACES.create("nb201")
-    listed = space.decode((1, 0, 0, 0, 3, 0))
-    twin = space.decode((0, 1, 0, 0, 0, 3))
+    listed = space.decode((1, 1, 0, 0, 3, 0))
+    twin = space.decode((1, 1, 0, 0, 0, 3))
     (tmp_path / "t.csv").write_text(f"arch,acc\n{listed},40\n")
     evaluators = [
         TableEvaluator(load_table(tmp_path / "t.csv"), ["acc"], space, Skeleton(), 100, seed)

@@ -13,7 +13,8 @@ from tests.oracles.nb201 import plain_nb201
 from tests.support import CELL, DEAD_BRANCH, DISCONNECTED, same_weights
 
 WITH_NONE = (
-    "Genotype(normal=[('none', 0), ('none', 1), ('sep_conv_3x3', 2), ('skip_connect', 1)], normal_concat=[1, 2, 3], "
+    "Genotype(normal=[('none', 0), ('none', 1), ('sep_conv_3x3', 2), ('skip_connect', 1)], "
+    "normal_concat=[1, 2, 3], "
     "reduce=[('none', 0), ('dil_conv_5x5', 1)], reduce_concat=[2])"
 )
 WRN_WITH_CELL = "WRN(depths=[1, 2, 1], widths=[1, 2, 1], cell=[('sep_conv_3x3', 0), ('skip_connect', 1)])"
@@ -104,7 +105,8 @@ def test_the_auxiliary_head_is_asked_for(stem, side):
 
 
 def test_drop_path_acts_in_training_and_spares_identities():
-    identities = "Genotype(normal=[('skip_connect', 0), ('skip_connect', 1)], reduce=[('skip_connect', 0), ('none', 1)])"
+    identities = "Genotype(normal=[('skip_connect', 0), ('skip_connect', 1)], "
+    identities += "reduce=[('skip_connect', 0), ('none', 1)])"
     kinds = [layer.kind for layer in robustnas.build(identities, cells=5, channels=4).graph.layers]
     assert kinds.count("drop_path") == 2  # the factorised reductions only
     model, images = robustnas.build("darts_v2", cells=3, channels=4), torch.rand(8, 3, 8, 8)

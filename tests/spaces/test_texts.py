@@ -57,8 +57,10 @@ def test_the_32_integer_encoding_uses_the_darts_order():
 
 
 def test_a_genotype_as_people_paste_it():
-    clean = "Genotype(normal=[('sep_conv_3x3', 0), ('none', 1)], normal_concat=[2], reduce=[('none', 0), ('none', 1)], reduce_concat=[2])"
-    pasted = 'MINE = Genotype(\n normal=[["sep_conv_3x3",0],(\u2018none\u2019,1),],\n normal_concat=range(2, 3),\r\n reduce=[("none",0),("none",1)])\n'
+    clean = "Genotype(normal=[('sep_conv_3x3', 0), ('none', 1)], normal_concat=[2], "
+    clean += "reduce=[('none', 0), ('none', 1)], reduce_concat=[2])"
+    pasted = 'MINE = Genotype(\n normal=[["sep_conv_3x3",0],(\u2018none\u2019,1),],\n'
+    pasted += ' normal_concat=range(2, 3),\r\n reduce=[("none",0),("none",1)])\n'
     assert tidy_arch(pasted) == clean
 
 

@@ -32,14 +32,22 @@ def test_the_paper_s_table_6_follows_from_its_table_5():
     assert len(groups) == 8
 
 
-def test_coefficients_with_constant_and_zero_columns():
+@pytest.mark.parametrize("fitted", [False, True])
+def test_coefficients_with_constant_and_zero_columns(fitted):
     a = np.array([0.0, 0.2, 0.4, 0.8])
     columns = np.column_stack([a, a / 2, np.zeros(4), np.full(4, 0.3), a[::-1]])
-    merging = merge_evaluations("abcde", columns)
-    assert merging.coefficients == {"a": 1.5, "c": 1, "d": 1, "e": 1}
-    np.testing.assert_allclose(
-        sum(w * columns[:, "abcde".index(n)] for n, w in merging.weights()), columns.mean(axis=1)
-    )
+    merging = merge_evaluations("abcde", columns, fitted=fitted)
+    tolerance = 0.06 if fitted else 1e-9
+    assert merging.coefficients == pytest.approx({"a": 1.5, "c": 1, "d": 1, "e": 1}, abs=tolerance)
+    estimate = sum(w * columns[:, "abcde".index(name)] for name, w in merging.weights())
+    np.testing.assert_allclose(estimate, columns.mean(axis=1), rtol=tolerance)
+
+
+def test_an_evaluation_that_its_representative_cannot_predict_is_taken_back():
+    steady = np.linspace(0.5, 0.6, 10)
+    columns = np.column_stack([steady, steady / 2, np.linspace(0, 1, 10) ** 12])
+    assert merge_evaluations("abc", columns, fitted=False).groups == {"a": ["a", "b", "c"]}
+    assert merge_evaluations("abc", columns).groups == {"a": ["a", "b"], "c": ["c"]}
 
 
 def test_merging_on_nas_bench_201_r(inputs):
@@ -49,7 +57,6 @@ def test_merging_on_nas_bench_201_r(inputs):
     values = np.column_stack(list(columns.values()))[np.random.default_rng(0).permutation(len(table.archs))]
     merging = merge_evaluations(list(columns), values[:20])
     estimate = sum(weight * values[20:, list(columns).index(name)] for name, weight in merging.weights())
-    print(len(columns), len(merging.groups), kendall(estimate, values[20:].mean(axis=1)))
     assert len(merging.groups) <= 2 * len(columns) / 3
     assert kendall(estimate, values[20:].mean(axis=1)) >= 0.9
 

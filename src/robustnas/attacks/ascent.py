@@ -24,7 +24,7 @@ def margin(logits: Tensor, labels: Tensor) -> Tensor:
 
 
 def compacts_after(step: int, device: torch.device) -> bool:
-    """Dropping broken images makes the host wait for an accelerator, so there it is done at steps 1, 2, 4, ..."""
+    """Dropping broken images stalls an accelerator, so there it is done at steps 1, 2, 4 and so on."""
     return device.type == "cpu" or (step > 0 and step & (step - 1) == 0)
 
 

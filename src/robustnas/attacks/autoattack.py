@@ -46,7 +46,7 @@ class ApgdCe(Attack):
         )
 
     def _library(self, target: Target) -> Any:
-        """The standard version's four attacks. We run them in turn, since its driver clears Python's trace hook."""
+        """The four standard attacks. We run them in turn, since their driver clears Python's trace hook."""
         from pyautoattack import AutoAttack
 
         seed, norm = int(torch.randint(2**31, ())), self.norm.capitalize()

@@ -104,7 +104,7 @@ def survival(
 
 
 def strongest_examples(target: Target, attack: Attack, seed: int) -> Tensor:
-    """Every image fully attacked. One that was ever misclassified, clean included, comes back misclassified."""
+    """Every image fully attacked. One that was ever misclassified, clean included, comes back so."""
     with seeded(attack_seed(seed, attack), target.images.device):
         correct = clean_correct(target.model, target.images, target.labels)
         images, survived = attack.run(replace(target, keep="worst"))

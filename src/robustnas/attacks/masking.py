@@ -18,9 +18,9 @@ def model_warnings(target: Target) -> Iterator[str]:
     with torch.no_grad():
         first, second = probe.model(probe.images), probe.model(probe.images)
     if (first - second).abs().max() > 1e-4 * first.abs().max():
-        yield f"The model is random: it gave two answers for one batch. These attacks assume not, {OVERSTATED}."
+        yield f"The model is random: it gave two answers for one batch. Attacks assume not, {OVERSTATED}."
     if first.min() >= 0 and (first.sum(dim=1) - 1).abs().max() < 1e-4:
-        yield f"The model seems to return softmax probabilities, not logits, {OVERSTATED}. Remove the softmax."
+        yield f"The model seems to return probabilities, not logits, {OVERSTATED}. Remove its softmax."
     if not probe.clean_gradient().flatten(1).any(dim=1).all():
         yield f"Some images have a zero gradient, as when logits are huge or a layer blocks it, {OVERSTATED}."
 

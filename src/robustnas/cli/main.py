@@ -68,7 +68,7 @@ def main(arguments: list[str] | None = None) -> None:
         place = f" ({error.filename})" if error.filename else ""
         if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
             _stop(
-                f"Error: the disk is full{place}. Finished work is kept: free some space and repeat the command.",
+                f"Error: the disk is full{place}. Work is kept: free some space and repeat the command.",
                 1,
             )
         _stop(f"Error: {error.strerror or error}{place}. Check the path and its permissions.", 2)

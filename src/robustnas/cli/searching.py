@@ -113,7 +113,7 @@ def search(
 
 def _search_summary(result: Result) -> Iterator[str]:
     yield from aligned(tables.candidate_table(result["top"]))
-    counts = f"{result['evaluations']} candidates, {result['bounded']} of them only bounded and {result['failures']} failed"
+    counts = "{evaluations} candidates, {bounded} of them only bounded and {failures} failed".format(**result)
     yield f"\n{counts}. Stopped because {result['stopped']}."
 
 

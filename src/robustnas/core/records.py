@@ -63,7 +63,7 @@ def best_first(outcomes: list[Outcome]) -> list[Outcome]:
 
 
 def average_ranks(values: Sequence[float]) -> NDArray[np.float64]:
-    """From 1, with ties sharing their mean. Workers would spend half a second importing scipy.stats for this."""
+    """From 1, with ties sharing their mean. scipy.stats has this, but takes half a second to import."""
     ordered = np.sort(values)
     return (np.searchsorted(ordered, values, "left") + np.searchsorted(ordered, values, "right") + 1) / 2
 

@@ -89,8 +89,8 @@ def _locate(data: str) -> Path:
         return FASHION_MINI
     if name == "imagenet":
         raise UsageError(
-            "ImageNet needs registration at image-net.org. Put ILSVRC2012_img_train.tar, ILSVRC2012_img_val.tar "
-            "and ILSVRC2012_devkit_t12.tar.gz in one folder, and give that folder as the data."
+            "ImageNet needs registration at image-net.org. Put ILSVRC2012_img_train.tar, "
+            "ILSVRC2012_img_val.tar and ILSVRC2012_devkit_t12.tar.gz in one folder, and give it as the data."
         )
     if name is None:
         raise UsageError(f"There is no file or folder {data}. {unknown('data set', path.name, data_names())}")

@@ -14,7 +14,7 @@ from robustnas.networks.frozen import Classifier, frozen
 from robustnas.spaces.base import Skeleton
 from robustnas.spaces.supernet import Supernet
 
-_CALIBRATION_IMAGES = 256
+_CALIBRATION_IMAGES, _CALIBRATION_BATCHES = 256, 4
 
 
 class PassCounter:
@@ -63,9 +63,8 @@ class SupernetEvaluator(Evaluator):
         split = self._validation.subset(slice(self._low_images if request.fidelity == "low" else None))
         size = default_batch_size(split.image_shape)
         calibration = self._calibration.tensors(device)[0]
-        network = self._supernet.to(device).extract(
-            request.arch, calibration.tensor_split(-(-len(calibration) // size))
-        )
+        parts = calibration.tensor_split(min(_CALIBRATION_BATCHES, -(-len(calibration) // 16)))
+        network = self._supernet.to(device).extract(request.arch, parts)
         with frozen(network, calibration) as model:
             counter = PassCounter(model)
             attacks = {name: self._attacks[name] for name in self.wanted(request)}

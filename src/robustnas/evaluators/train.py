@@ -12,7 +12,7 @@ from robustnas.training.ranks import Ranks
 
 
 class TrainEvaluator(Evaluator):
-    """The score is the best epoch's robust validation accuracy. Low fidelity trains on a quarter of each epoch."""
+    """The score is the best epoch's robust validation accuracy. Low fidelity cuts epochs to a quarter."""
 
     has_low_fidelity = True
 

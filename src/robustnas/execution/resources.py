@@ -39,7 +39,7 @@ class Resources:
     def pool(
         self, task: Task, items: int, *, cheap: bool = False, wide: bool = False
     ) -> "contextlib.closing[Pool]":
-        """A pool for about `items` items. `cheap` ones are not worth a process; `wide` ones share out the cores."""
+        """For about `items` items. `cheap` ones are not worth a process; `wide` ones share out the cores."""
         pool: Pool
         if self.ray is not None:
             return contextlib.closing(RayPool(task, self.ray, self.device, self.workers))

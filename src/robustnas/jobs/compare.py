@@ -54,7 +54,7 @@ class CompareResult:
 
 @dataclass(frozen=True)
 class _Contest:
-    """Trains and attacks one entrant, in any process. The model comes back as bytes, since disks may differ."""
+    """Trains and attacks one entrant, anywhere. The model comes back as bytes, since disks may differ."""
 
     fitter: Fitter
     test: Split

@@ -188,7 +188,7 @@ def first_images(split: Split, count: int | None) -> tuple[Split, list[str]]:
     check_range("The number of images", count, 1, _MOST_IMAGES)
     part = split.subset(slice(count))
     covered, possible = len(np.unique(part.labels)), min(len(np.unique(split.labels)), len(part) // 2)
-    lopsided = f"The first {len(part)} test images cover only {covered} classes, as if the set were sorted. Use them all."
+    lopsided = f"The first {len(part)} test images cover only {covered} classes, as if sorted. Use them all."
     return part, [lopsided] * (covered <= possible // 2)
 
 

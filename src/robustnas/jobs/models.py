@@ -217,8 +217,8 @@ def labelled_for(model: Model, dataset: Dataset) -> Split:
     if not ours or ours == theirs or (unnamed and len(ours) == len(theirs)):
         return dataset.test
     raise UsageError(
-        f"The model's classes are {some(model.classes or [])}, but {dataset.name} has {some(dataset.classes)}. "
-        "Give the data that it was trained for with --data."
+        f"The model's classes are {some(model.classes or [])}, but {dataset.name} has "
+        f"{some(dataset.classes)}. Give the data that it was trained for with --data."
     )
 
 
@@ -236,7 +236,7 @@ def whole_model(name: str | Path, device: torch.device) -> Model:
 
 
 def load(path: str | Path, *, device: str = "cpu") -> nn.Module:
-    """The trained model in a run folder or a model file, in eval mode. Its `classes` lists the class names."""
+    """The trained model in a run folder or a model file, in eval mode. Its `classes` has the class names."""
     model = whole_model(path, choose_device(device))
     vars(model.module)["classes"] = model.classes
     return model.module

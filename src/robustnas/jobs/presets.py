@@ -68,7 +68,7 @@ PRESETS = {
         proxy_budget=1_000,
         measured_budget=80,
         fidelity_images=(100, 5_000),
-        es_crna_me={},
+        es_crna_me={"fitted": False},
         recipe="pgd",
         work=None,
         supernet_work=None,
@@ -87,7 +87,7 @@ def choose_preset(name: str) -> Preset:
 def sized_recipe(
     recipe: str | Recipe, dataset: Dataset, work: int | None, epochs: int | None = None
 ) -> Recipe:
-    """`recipe` cut to about `work` small images: by fewer epochs, then by shorter ones. `epochs` overrules it."""
+    """`recipe` cut to about `work` small images: fewer epochs, then shorter ones. `epochs` overrules it."""
     chosen = load_recipe(recipe, epochs=epochs)
     if work is None or epochs is not None:
         return chosen

@@ -20,7 +20,7 @@ class ReportResult:
 
 
 def report(folder: str | Path, *, out: str | Path | None = None, figures: str | None = None) -> ReportResult:
-    """Write one self-contained page, also for an unfinished run. `figures` saves each figure beside it too."""
+    """Write one self-contained page, also for an unfinished run. `figures` saves each one beside it."""
     if figures is not None and figures.lower() not in FIGURE_FORMATS:
         raise unknown("figure format", figures, FIGURE_FORMATS)
     run = RunFolder.read(Path(folder))

@@ -13,7 +13,7 @@ from robustnas.core.files import jsonable
 from robustnas.core.progress import progress
 from robustnas.core.records import Outcome, best_first
 from robustnas.core.seeds import derive_rng
-from robustnas.core.settings import parse_spec, split_names
+from robustnas.core.settings import parse_spec
 from robustnas.data.dataset import Dataset
 from robustnas.data.loading import DEFAULT_DATA, Data, load_data
 from robustnas.execution.resources import Resources
@@ -108,11 +108,8 @@ def search(
     """
     check_range("The budget", budget, 1, limits.BUDGET)
     check_range("--top", top, 1, limits.BUDGET)
-    resources, sizes, known = (
-        Resources(device, workers, ray),
-        choose_preset(preset),
-        load_table(table) if table else None,
-    )
+    resources, sizes = Resources(device, workers, ray), choose_preset(preset)
+    known = load_table(table) if table else None
     evaluator = (evaluator or ("table" if table else "supernet" if supernet else "proxy")).lower()
     method, space = _strategy(strategy, sizes), space or guess_space(known)
     searched = SPACES.create(space, **({"shared_inputs": True} if _is_es_on_darts(method, space) else {}))
@@ -129,11 +126,11 @@ def search(
         if at_benchmark_size
         else skeleton_for(None, dataset, cells, channels)
     )
-    lists = (names and ",".join(split_names(names, "name")) for names in (target, attacks))
     options = EvaluatorOptions(
         proxy,
         known,
-        *lists,
+        target,
+        attacks,
         suite,
         supernet,
         recipe,

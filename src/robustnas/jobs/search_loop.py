@@ -4,6 +4,8 @@ import heapq
 import math
 from collections.abc import Callable
 
+from threadpoolctl import threadpool_limits
+
 from robustnas.core.devices import torch_threads
 from robustnas.core.records import Outcome, Request, ranked_by_terms
 from robustnas.evaluators.base import Evaluator
@@ -14,7 +16,7 @@ from robustnas.strategies.base import Problem, Strategy, Study
 
 
 class SearchLoop:
-    """Resuming runs the strategy again from its seed, and answers from the journal what that already holds."""
+    """Resuming runs the strategy again from its seed, and answers from the journal where it can."""
 
     def __init__(
         self, evaluator: Evaluator, pool: Pool, journal: Journal, advance: Callable[[int], None]
@@ -27,9 +29,10 @@ class SearchLoop:
         self._candidates: dict[str, Outcome] = {}
 
     def run(self, strategy: Strategy, problem: Problem, exact_top: int | None) -> list[Outcome]:
-        """Every candidate's final outcome, in the order proposed. Only the best `exact_top` need be scored."""
+        """Every candidate's final outcome, as proposed. Only the best `exact_top` need be scored."""
         prunes = exact_top is not None and self._evaluator.has_bound and not strategy.needs_every_score
-        with torch_threads(1):  # a strategy's own networks must add up alike on every machine
+        # A strategy's own models are small, and must add up alike on every machine.
+        with torch_threads(1), threadpool_limits(1, user_api="blas"):
             study = Study(strategy, problem)
             while requests := study.ask():
                 outcomes = self._pruned(requests, exact_top or 0) if prunes else self.measure(requests)

@@ -1,7 +1,7 @@
 """Turns the options of a search into its domain and its evaluator."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -64,8 +64,8 @@ class EvaluatorOptions:
 
     proxy: str | None = None
     table: Table | None = None
-    target: str | None = None
-    attacks: str | None = None
+    target: str | Sequence[str] | None = None
+    attacks: str | Sequence[str] | None = None
     suite: str | None = None
     supernet: str | Path | None = None
     recipe: str | None = None

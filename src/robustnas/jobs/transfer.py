@@ -112,11 +112,9 @@ def _sources(
     sources = [ModelSource(model, cells=cells, channels=channels) for model in models]
     bare = [place for place, source in enumerate(sources) if source.needs_weights]
     foreign = bare or [place for place, model in enumerate(models) if str(model).lower().endswith(".pt2")]
-    for option, values, places in (
-        ("weights", weights, bare),
-        ("mean", mean, foreign),
-        ("std", std, foreign),
-    ):
+    options: list[tuple[str, Sequence[object], list[int]]]
+    options = [("weights", weights, bare), ("mean", mean, foreign), ("std", std, foreign)]
+    for option, values, places in options:
         if len(values) == len(models):
             places = list(range(len(models)))
         elif len(values) == 1 and option != "weights" and places:
@@ -164,7 +162,7 @@ def _summary(names: list[str], attack: str, counts: list[list[int]], total: int)
         for s, row in matrix.items()
     }
     warnings = [
-        f"Images made on {source} fool {target} more than its own do. Its gradients may be masked, {OVERSTATED}."
+        f"Images made on {source} fool {target} more than its own. Gradients may be masked, {OVERSTATED}."
         for source in names
         for target in names
         if clearly_lower(accuracy[source][target], accuracy[target][target], total)

@@ -25,7 +25,7 @@ def foldable_norms(graph: Graph, untouched: Collection[str] = ()) -> dict[int, i
 
 
 class FoldedNetwork:
-    """What `network` computes in eval mode at the moment of folding. Layers named `live` keep their weights."""
+    """What `network` computes in eval mode when it is folded. Layers named `live` keep their weights."""
 
     def __init__(self, network: Network, live: Collection[str] = ()) -> None:
         self.network = network

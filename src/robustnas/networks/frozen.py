@@ -8,7 +8,8 @@ from torch import Tensor, nn
 from robustnas.core.borrowing import evaluating
 from robustnas.networks.folded import FoldedNetwork
 from robustnas.networks.graph import WEIGHTED, Graph, Layer
-from robustnas.networks.native.engine import NativeNetwork, native_supports
+from robustnas.networks.native.engine import NativeNetwork
+from robustnas.networks.native.library import native_supports
 from robustnas.networks.network import Network, conv_window
 
 Classifier = Callable[[Tensor], Tensor]
@@ -56,7 +57,7 @@ def fastest(model: nn.Module, images: Tensor, probed: tuple[str, ...] = (), entr
     """
     if not (isinstance(model, Network) and follows_graph(model)):
         return model
-    if native_supports(model, images):
+    if native_supports(model.graph, model.parameters(), images):
         return NativeNetwork(model, probed, entries)
     return FoldedNetwork(model, {name.rpartition(".")[0] for name in probed})
 

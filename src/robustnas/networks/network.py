@@ -36,6 +36,8 @@ def make_module(graph: Graph, layer: Layer, *, running_statistics: bool = True) 
 class LayerTree(nn.Module):
     """Holds modules under dotted names, and runs the layers of a graph with them."""
 
+    graph: Graph
+    """What `forward` runs."""
     mean: Tensor | None
     std: Tensor | None
 

@@ -65,7 +65,7 @@ class GradSign(BatchProxy):
 
 @PROXIES.register("mgm")
 class Mgm(Proxy):
-    """Σₖ ⟨gₖ, gₖ₊ₙ⟩ / (2n)², with each half's gradients centred, as KNAS's code computes it (Xu et al., 2021)."""
+    """Σₖ ⟨gₖ, gₖ₊ₙ⟩ / (2n)², with each half's gradients centred, as in KNAS's code (Xu et al., 2021)."""
 
     n: Count = 25
 

@@ -27,9 +27,9 @@ def weights_of(model: nn.Module) -> list[Tensor]:
     return [layer.weight for layer in weight_layers(model)]
 
 
-def gradients_of(value: Tensor, tensors: Sequence[Tensor], **options: bool) -> tuple[Tensor, ...]:
+def gradients_of(value: Tensor, tensors: Sequence[Tensor], **options: Any) -> tuple[Tensor, ...]:
     """Zeros for tensors that `value` does not depend on."""
-    return torch.autograd.grad(value, tensors, materialize_grads=True, **options)
+    return tuple(torch.autograd.grad(value, tensors, materialize_grads=True, **options))
 
 
 def linearised_copy(subject: Subject) -> nn.Module:
@@ -83,7 +83,7 @@ class Trace(NamedTuple):
 
 
 def trace(model: nn.Module, images: Tensor) -> Trace:
-    """Run `model`. A block is a cell of ours, or a top-level part of another model that gives a feature map."""
+    """Run `model`. A block is a cell of ours, or another model's top-level part that gives a feature map."""
     blocks: list[Tensor] = []
     owner: dict[nn.Module, int] = {}
     if isinstance(model, Network):

@@ -40,7 +40,7 @@ def _log_powers(nodes: list[Node]) -> list[float]:
 
 
 def _log_capacity(nodes: list[Node], powers: list[float]) -> float:
-    """ln Σ √weights · share^⅓, where a layer's share is the part of the logits' power that passes through it."""
+    """ln Σ √weights · share^⅓. A layer's share is the part of the logits' power that passes through it."""
     arriving: list[list[float]] = [[] for _ in nodes]
     arriving[-1].append(0.0)
     terms = []

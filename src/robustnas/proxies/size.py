@@ -1,6 +1,5 @@
 """Size as a score: the baseline that every proxy has to beat."""
 
-
 import torch
 from torch.utils.flop_counter import FlopCounterMode
 
@@ -14,7 +13,7 @@ def count_macs(subject: Subject) -> int:
         return subject.model.graph.macs
     with torch.no_grad(), FlopCounterMode(display=False) as counter:
         subject.model(subject.images[:1])
-    return counter.get_total_flops() // 2
+    return int(counter.get_total_flops()) // 2
 
 
 @PROXIES.register("params")

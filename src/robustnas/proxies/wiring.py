@@ -49,7 +49,7 @@ def wiring_of_graph(graph: Graph) -> list[Node]:
 
 class _Recorder(TorchDispatchMode):
     def __init__(self, images: Tensor) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self.nodes = [Node("input", ())]
         # Tensors are held, so that none of their ids is given out again.
         self.places = {id(images): (0, images)}

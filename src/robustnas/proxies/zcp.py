@@ -50,7 +50,8 @@ def curvature(subject: Subject, first: int, batch: int, h: float) -> float:
         signs = before.sign()
         step = h * (signs + _GUARD) / (signs.flatten(1).norm(dim=1).view(-1, 1, 1, 1) + _GUARD)
         # Gradients reach 1e-18, whose squares underflow in float32.
-        return (gradient(images[part] + step, part) - before).cpu().double().flatten(1).norm(dim=1)
+        change = (gradient(images[part] + step, part) - before).cpu().double()
+        return change.flatten(1).square().sum(dim=1).sqrt()
 
     value = float(torch.cat([changes(slice(None))] if whole else in_chunks(changes, batch, batch)).mean())
     if value == 0:

@@ -27,7 +27,7 @@ def cell_diagram(title: str, edges: list[tuple[str, int, int]]) -> "Figure":
     axes = figure.add_subplot(xlim=(-0.6, last + 4.6), ylim=(len(edges) + 0.6, -0.7))
     axes.set_axis_off()
     axes.set_title(plain(title), fontsize=11, loc="left")
-    rows = {edge_row: edge for edge_row, edge in enumerate(edges, start=1)}
+    rows = dict(enumerate(edges, start=1))
     born = {
         state: max((row for row, edge in rows.items() if edge[2] == state), default=0)
         for state in range(last + 1)

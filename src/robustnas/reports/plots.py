@@ -131,7 +131,7 @@ def radius_curves(evaluation: Mapping[str, Any]) -> dict[str, "Figure"]:
         settings = dict(evaluation["settings"][name])
         if (eps := settings.pop("eps", None)) is not None:
             families.setdefault((name.partition(":")[0], str(settings)), {})[eps] = name
-    figures = {}
+    figures: dict[str, Figure] = {}
     for (kind, _), by_radius in families.items():
         if len(by_radius) > 1:
             in_levels = "linf" in kind or kind == "fgsm"

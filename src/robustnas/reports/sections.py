@@ -66,7 +66,8 @@ def _architecture(arch: str) -> Section:
 
 
 def _evaluation(title: str, evaluation: Result, curve: Result | None) -> Section:
-    text = f"On {evaluation['images']:,} test images. An image counts only if it is right when clean and at every iterate."
+    text = f"On {evaluation['images']:,} test images. "
+    text += "An image counts only if it is right when clean and at every iterate."
     if curve:
         text += f" The curve uses the first {curve['images']:,}."
     figures = (
@@ -88,7 +89,8 @@ def _search(folder: RunFolder) -> Iterator[Section]:
     measure = (
         f"the {evaluator['proxy'][0]} proxy" if "proxy" in evaluator else f"the {evaluator['name']} evaluator"
     )
-    text = f"The {settings['strategy'][0]} strategy with {measure}, in the {settings['space'][0]} space: {counts}."
+    strategy, space = settings["strategy"][0], settings["space"][0]
+    text = f"The {strategy} strategy with {measure}, in the {space} space: {counts}."
     figures = {"search-progress": plots.search_progress(record.candidates)}
     if result:
         figures["pareto-front"] = plots.pareto_front(
@@ -141,7 +143,7 @@ def _tabular(kind: str, result: Result) -> Iterator[Section]:
             table=tables.comparison_table(result["rows"]),
         )
     elif kind == "transfer":
-        text = f"Accuracy of each column's model on {result['images']:,} images made on each row's by {result['attack']}."
+        text = "Each column's accuracy on {images:,} images made on each row by {attack}.".format(**result)
         yield Section("Transfer", text, table=tables.transfer_table(result["accuracy"]))
     elif kind == "score":
         yield Section("Scores", table=tables.score_table(result["rows"]))

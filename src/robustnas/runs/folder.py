@@ -73,7 +73,7 @@ class RunFolder:
 
 
 def default_folder(name: str, settings: Mapping[str, object]) -> Path:
-    """A folder named after the settings, so that repeating a command resumes it and changing one never clashes."""
+    """Named after the settings, so that repeating a command resumes it and changing one never clashes."""
     return Path("runs") / f"{name}-{digest(jsonable(settings))[:6]}"
 
 

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from robustnas.core.borrowing import seeded
 from robustnas.networks.graph import WEIGHTED
+from robustnas.networks.native.training import NativeTraining
 from robustnas.networks.network import LayerTree, Network, make_module
 from robustnas.spaces.base import Skeleton, Space
 
@@ -26,17 +27,17 @@ class Supernet(LayerTree):
         with seeded(seed):
             for name, (graph, layer) in layers.items():
                 self.attach(name, make_module(graph, layer, running_statistics=False))
-        self.path = graphs[0]
+        self.graph = graphs[0]
 
     def sample_path(self, rng: np.random.Generator) -> None:
-        """Choose uniformly the path that `forward` runs. A disconnected one teaches nothing, so it is redrawn."""
+        """Draw the path that `forward` runs. A disconnected one teaches nothing and is redrawn."""
         for _ in range(100):
-            self.path = self.space.shared_graph(self.space.decode(self.space.sample(rng)), self.skeleton)
-            if self.path.connected:
+            self.graph = self.space.shared_graph(self.space.decode(self.space.sample(rng)), self.skeleton)
+            if self.graph.connected:
                 break
 
     def forward(self, images: Tensor) -> Tensor:
-        return self.run(self.path, self.path.training_steps, images)[self.path.output]
+        return self.run(self.graph, self.graph.training_steps, images)[self.graph.output]
 
     @torch.no_grad()
     def extract(self, arch: str, calibration: Iterable[Tensor]) -> Network:
@@ -50,6 +51,7 @@ class Supernet(LayerTree):
         for module in network.modules():
             if isinstance(module, nn.BatchNorm2d):
                 module.momentum = None
+        running = NativeTraining(network)
         for images in calibration:
-            network(images)
+            running(images)
         return network.eval()

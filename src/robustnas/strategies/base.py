@@ -42,7 +42,7 @@ class Strategy(Settings, abc.ABC):
 
 
 class Study:
-    """Ask and tell, for a caller who owns the loop. The budget is enforced here, not trusted to the strategy."""
+    """Ask and tell, for a caller who owns the loop. It enforces the budget, whatever the strategy does."""
 
     def __init__(self, strategy: Strategy, problem: Problem) -> None:
         self._plan = strategy.plan(problem)

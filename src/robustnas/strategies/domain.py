@@ -182,7 +182,7 @@ class Domain:
         return self.listing[key] if self._members is not None and self.listing else arch
 
     def _shrunk(self, genes: Genes, rng: Generator) -> str | None:
-        """Take ever more genes from the smallest network until the limits hold. Rejection could take for ever."""
+        """Take ever more genes from the smallest network until the limits hold. Rejection might not end."""
         arch = self.space.decode(genes)
         if self.excess(arch) is None:
             return arch

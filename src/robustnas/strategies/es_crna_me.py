@@ -33,6 +33,8 @@ class EsCrnaMe(Strategy):
     merge_sample: Count = 20
     """Architectures that the correlations come from. The paper's five are too few."""
     threshold: Share = 0.7
+    fitted: bool = True
+    """Whether the coefficients come from a regression, or from the ratios of Eq. 15."""
 
     def plan(self, problem: Problem) -> Plan:
         domain, rng = problem.domain, problem.rng
@@ -76,7 +78,9 @@ class EsCrnaMe(Strategy):
         if len(scored) < 3:
             return (), sample
         accuracies = np.array([[outcome.metrics[name] for name in names] for outcome in scored])
-        problem.findings["merging"] = merging = merge_evaluations(names, accuracies, self.threshold)
+        problem.findings["merging"] = merging = merge_evaluations(
+            names, accuracies, self.threshold, fitted=self.fitted
+        )
         weights = merging.weights()
         return weights, [replace(o, score=sum(w * o.metrics[name] for name, w in weights)) for o in scored]
 

@@ -4,9 +4,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+import scipy.optimize
 from numpy.typing import NDArray
 
 from robustnas.tables.agreement import kendall
+
+Matrix = NDArray[np.float64]
+_RIDGE = 0.01
+_UNEXPLAINED = 0.01
 
 
 @dataclass(frozen=True)
@@ -17,7 +22,7 @@ class Merging:
     groups: dict[str, list[str]]
     """Each evaluation that is still run, and all that it stands for."""
     coefficients: dict[str, float]
-    """k of Eq. 15."""
+    """k of Eq. 14."""
 
     def weights(self) -> tuple[tuple[str, float], ...]:
         """Eq. 14: the estimate of the full mean is Σ weight × accuracy."""
@@ -25,7 +30,7 @@ class Merging:
 
 
 def merge_groups(correlation: Sequence[Sequence[float | None]], threshold: float) -> dict[int, list[int]]:
-    """In index order, each free evaluation absorbs the free ones above the threshold. It is not transitive."""
+    """In index order, each free evaluation absorbs the free ones above the threshold: not transitively."""
     free, groups = list(range(len(correlation))), {}
     while free:
         leader = free[0]
@@ -37,20 +42,50 @@ def merge_groups(correlation: Sequence[Sequence[float | None]], threshold: float
 
 
 def merge_evaluations(
-    names: Sequence[str], accuracies: NDArray[np.float64], threshold: float = 0.7
+    names: Sequence[str], accuracies: Matrix, threshold: float = 0.7, *, fitted: bool = True
 ) -> Merging:
     """`accuracies` is architectures×evaluations.
 
-    k is a group's summed accuracy over its representative's, averaged over the architectures where
-    the representative is not zero. A constant column has no rank, so it stays alone: a small sample
-    cannot show that it is constant everywhere.
+    A constant column has no rank, so it stays alone: a small sample cannot show that it is constant
+    everywhere. `fitted` departs from Eq. 15, whose ratio explodes for a representative near zero.
     """
-    columns = accuracies.T
-    correlation = [[kendall(a, b) for b in columns] for a in columns]
-    groups, coefficients = {}, {}
-    for leader, members in merge_groups(correlation, threshold).items():
-        rows = columns[leader] != 0
-        groups[names[leader]] = [names[member] for member in members]
-        ratios = columns[members].sum(axis=0)[rows] / columns[leader][rows]
-        coefficients[names[leader]] = float(ratios.mean()) if rows.any() else 1.0
-    return Merging(list(names), correlation, groups, coefficients)
+    correlation = [[kendall(a, b) for b in accuracies.T] for a in accuracies.T]
+    groups = merge_groups(correlation, threshold)
+    if fitted and len(groups) < len(names):
+        coefficients = _fitted_coefficients(accuracies, list(groups))
+        groups = {k: [m for m in groups.get(k, [k]) if m == k or m not in coefficients] for k in coefficients}
+    else:
+        coefficients = {leader: _mean_ratio(accuracies, leader, group) for leader, group in groups.items()}
+    return Merging(
+        list(names),
+        correlation,
+        {names[leader]: [names[member] for member in group] for leader, group in groups.items()},
+        {names[leader]: k for leader, k in coefficients.items()},
+    )
+
+
+def _mean_ratio(accuracies: Matrix, leader: int, group: list[int]) -> float:
+    """Eq. 15: the group's summed accuracy over its representative's, wherever that is not zero."""
+    rows = accuracies[accuracies[:, leader] != 0]
+    return float((rows[:, group].sum(axis=1) / rows[:, leader]).mean()) if len(rows) else 1.0
+
+
+def _fitted_coefficients(accuracies: Matrix, kept: list[int]) -> dict[int, float]:
+    """Regress the sum of all evaluations on the kept ones, and take others back while the fit is poor."""
+    centred = accuracies - accuracies.mean(axis=0)
+    total = centred.sum(axis=1)
+
+    def fit(columns: list[int]) -> tuple[float, Matrix]:
+        """The squared error, and coefficients that are not negative and lean towards 1."""
+        pull = np.sqrt(_RIDGE * (centred[:, columns] ** 2).sum(axis=0).mean()) * np.eye(len(columns))
+        k = scipy.optimize.nnls(np.vstack([centred[:, columns], pull]), np.r_[total, pull.diagonal()])[0]
+        return float(((centred[:, columns] @ k - total) ** 2).sum()), k
+
+    while (others := set(range(centred.shape[1])) - set(kept)) and fit(kept)[
+        0
+    ] > _UNEXPLAINED * total @ total:
+        kept = min((sorted([*kept, other]) for other in sorted(others)), key=lambda columns: fit(columns)[0])
+    k = fit(kept)[1]
+    # One factor for all keeps the ranking, and makes the estimate right on average.
+    estimate = (accuracies[:, kept] @ k).sum()
+    return dict(zip(kept, (k * (accuracies.sum() / estimate if estimate else 1)).tolist(), strict=True))

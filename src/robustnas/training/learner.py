@@ -5,11 +5,14 @@ import copy
 import torch
 from torch import Tensor, nn
 
+from robustnas.networks.native.training import NativeTraining
 from robustnas.networks.network import LayerTree, Network
 from robustnas.networks.weights import State
 from robustnas.training.objectives import Objective
 from robustnas.training.ranks import Ranks
 from robustnas.training.recipes import Recipe
+
+_NORM_MOMENTUM = 0.1
 
 
 def section(tensors: State, name: str) -> State:
@@ -25,12 +28,13 @@ class Learner:
         self.candidate = copy.deepcopy(network) if recipe.averaging else network
         """The weights that are validated and delivered."""
         self._auxiliary = isinstance(network, Network) and network.graph.auxiliary is not None
+        self._norms = [module for module in network.modules() if isinstance(module, nn.BatchNorm2d)]
         self._recipe = recipe
         self._objective = objective
         self._dead = _dead_parameters(network)
         for parameter in self._dead:  # DistributedDataParallel would wait for their gradients
             parameter.requires_grad_(False)
-        self._model = ranks.wrap(network)
+        self._model = ranks.wrap(NativeTraining(network))
         self._optimiser = torch.optim.SGD(
             network.parameters(), recipe.lr, recipe.momentum, weight_decay=recipe.weight_decay, foreach=True
         )
@@ -56,7 +60,14 @@ class Learner:
             self._average(min(self._recipe.averaging, (1 + number) / (10 + number)))
         return loss.detach()
 
+    def pace_statistics(self, number: int, total: int) -> None:
+        """At BN's usual momentum, a training of few steps would end with its first statistics."""
+        for norm in self._norms:
+            norm.momentum = min(max(_NORM_MOMENTUM, 1 / (number + 1), 30 / total), 1.0)
+
     def finish(self, state: State) -> None:
+        for norm in self._norms:
+            norm.momentum = _NORM_MOMENTUM
         self.network.load_state_dict(state)
         self.network.zero_grad()
         self.network.requires_grad_(True).eval()

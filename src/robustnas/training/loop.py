@@ -70,13 +70,8 @@ class Training:
         ranks: Ranks,
         checkpoint: Path | None = None,
     ) -> None:
-        self._data, self._recipe, self._seed, self._ranks, self._checkpoint = (
-            data,
-            recipe,
-            seed,
-            ranks,
-            checkpoint,
-        )
+        self._data, self._recipe, self._seed = data, recipe, seed
+        self._ranks, self._checkpoint = ranks, checkpoint
         self._objective = Objective(recipe, data.train.image_shape[0])
         self._learner = Learner(network, recipe, self._objective, ranks)
         self._feeder = Feeder(data.train, ranks.device)
@@ -128,6 +123,8 @@ class Training:
         ):
             if isinstance(network, Supernet):
                 network.sample_path(derive_rng(self._seed, "path", history.steps))
+            else:
+                self._learner.pace_statistics(history.steps, recipe.epochs * self._epoch_steps)
             with (
                 seeded(derive_seed(self._seed, history.steps, self._ranks.rank), images.device),
                 torch.enable_grad(),

@@ -1,9 +1,5 @@
 """Runs compiled programs on PyTorch tensors, as a differentiable function of the images."""
 
-import ctypes
-import functools
-import importlib.util
-import os
 import threading
 from typing import Any
 
@@ -13,39 +9,9 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.autograd.function import once_differentiable
 
-from robustnas.networks.native.program import Probe, compilable, compile_graph
+from robustnas.networks.native.library import kernels, pack
+from robustnas.networks.native.program import Probe, compile_graph
 from robustnas.networks.network import Network
-
-# Past this many weights in a layer, batching in PyTorch beats rereading them for every image.
-_LARGEST_LAYER = 600_000
-
-
-@functools.cache
-def _library() -> ctypes.CDLL | None:
-    spec = importlib.util.find_spec("robustnas.networks.native._kernels")
-    if spec is None or spec.origin is None:
-        return None
-    library = ctypes.CDLL(spec.origin)
-    pointer, integer = ctypes.c_void_p, ctypes.c_int64
-    library.robustnas_run.argtypes = [pointer, integer, pointer, pointer, integer, pointer]
-    library.robustnas_pack.argtypes = [pointer, pointer, integer, pointer]
-    return library if library.robustnas_supported() else None
-
-
-def native_available() -> bool:
-    """Whether the kernels were built, suit this processor and are not switched off."""
-    return os.environ.get("ROBUSTNAS_NATIVE") != "0" and _library() is not None
-
-
-def native_supports(network: Network, images: Tensor) -> bool:
-    tensors = [images, *network.parameters()]
-    return (
-        native_available()
-        and all(tensor.is_cpu and tensor.dtype == torch.float32 for tensor in tensors)
-        and images.shape[1:] == network.graph.layers[0].shape
-        and max(parameter.numel() for parameter in tensors[1:]) <= _LARGEST_LAYER
-        and compilable(network.graph)
-    )
 
 
 def _probes(network: Network, name: str, entries: int) -> list[Probe]:
@@ -71,23 +37,20 @@ class NativeNetwork:
     """What `network` computes in eval mode, with its weights as they are now."""
 
     def __init__(self, network: Network, probed: tuple[str, ...] = (), entries: int = 0) -> None:
-        library = _library()
-        assert library is not None
-        self._library = library
         self._network = network
         self._entries = entries
         self._probes = {name: _probes(network, name, entries) for name in probed}
         self._program = compile_graph(
             network.graph, tuple(p for group in self._probes.values() for p in group)
         )
-        self._weights = self._pack()
+        self._weights = pack(self._program, network)
         self._workspaces: list[Tensor] = []
 
     def __call__(self, images: Tensor) -> Tensor:
         if images.shape[1:] != self._network.graph.layers[0].shape or images.dtype != torch.float32:
             logits: Tensor = self._network(images)
         else:
-            logits = _Function.apply(self._network.normalised(images), self)
+            logits = _Function.apply(self._network.normalised(images), self)  # type: ignore[no-untyped-call]
         return logits
 
     def forward(self, images: Tensor) -> tuple[Tensor, Tensor]:
@@ -131,21 +94,6 @@ class NativeNetwork:
             return (sums[::2] - mean * sums[1::2]) * scale[::2]
         return sums * (scale * norm.weight[channels] if norm.affine else scale)
 
-    def _pack(self) -> Tensor:
-        rows, epsilons, held = [], [], []
-        for geometry, conv_name, norm_name in self._program.packed_layers:
-            conv, norm = (self._network.module_at(name) if name else None for name in (conv_name, norm_name))
-            found = [getattr(conv, role, None) for role in ("weight", "bias")]
-            found += [getattr(norm, role, None) for role in ("running_mean", "running_var", "weight", "bias")]
-            tensors = [None if tensor is None else tensor.contiguous() for tensor in found]
-            held.append(tensors)
-            rows.append([*geometry, *(0 if tensor is None else tensor.data_ptr() for tensor in tensors)])
-            epsilons.append(getattr(norm, "eps", 0.0))
-        weights = torch.zeros(self._program.weight_size, 8, dtype=torch.float32)
-        table, eps = np.array(rows, dtype=np.int64), np.array(epsilons, dtype=np.float64)
-        self._library.robustnas_pack(table.ctypes.data, eps.ctypes.data, len(rows), weights.data_ptr())
-        return weights
-
     def _run(
         self, code: NDArray[np.int64], source: Tensor, result: Tensor, tape: Tensor, sums: Tensor
     ) -> None:
@@ -168,7 +116,7 @@ class NativeNetwork:
             frame = np.array(
                 [*memory, program.windows.ctypes.data, *(t.data_ptr() for t in per_image)], np.int64
             )
-            self._library.robustnas_run(
+            kernels().robustnas_run(
                 code.ctypes.data,
                 len(code),
                 frame.ctypes.data,

@@ -16,7 +16,8 @@ _MARGIN = 2
 Op = enum.IntEnum(
     "Op",
     "READ WRITE ZERO COPY SAVE RELU RELU_BACK CONV CONV_BACK DEPTHWISE DEPTHWISE_BACK "
-    "AVERAGE AVERAGE_BACK MAXIMUM MAXIMUM_BACK PROBE",
+    "AVERAGE AVERAGE_BACK MAXIMUM MAXIMUM_BACK PROBE "
+    "MOMENTS MERGE_MOMENTS NORMALISE SLOPES MERGE_SLOPES NORMALISE_BACK CONV_WEIGHTS DEPTHWISE_WEIGHTS",
     start=0,
 )
 
@@ -38,7 +39,7 @@ class PackedLayer(NamedTuple):
     norm: str
 
 
-def _blocks(channels: int) -> int:
+def planes_of(channels: int) -> int:
     return (channels + 7) // 8
 
 
@@ -47,7 +48,7 @@ def _plane(pixels: int) -> int:
 
 
 def _vectors(shape: Shape) -> int:
-    return _blocks(shape[0]) * _plane(shape[1] * shape[2])
+    return planes_of(shape[0]) * _plane(shape[1] * shape[2])
 
 
 def _windows(sides: Pair, out_sides: Pair, layer: Layer) -> NDArray[np.int32]:
@@ -94,7 +95,7 @@ class _Arena:
 class Program:
     """Instructions for one graph, with the sizes of the memory that they need, in vectors or tape bytes."""
 
-    def __init__(self, graph: Graph, probes: tuple[Probe, ...]) -> None:
+    def __init__(self, graph: Graph, probes: tuple[Probe, ...], *, fold: bool = True) -> None:
         self.packed_layers: list[PackedLayer] = []
         self.weight_size = self.tape_size = self.scratch_size = 0
         self._graph = graph
@@ -103,7 +104,7 @@ class Program:
         self._probes: defaultdict[str, list[tuple[int, Probe]]] = defaultdict(list)
         for slot, probe in enumerate(probes):
             self._probes[probe.layer].append((slot, probe))
-        self._norm_after = foldable_norms(graph, self._probes)
+        self._norm_after = foldable_norms(graph, self._probes) if fold else {}
         self._absorbed = set(self._norm_after.values())
         self._tables: dict[object, tuple[int, NDArray[np.int32]]] = {}
         self._tape_at: dict[int, int] = {}
@@ -149,7 +150,7 @@ class Program:
         if layer.kind in ("relu", "max_pool"):
             bytes_a_vector = 1 if layer.kind == "relu" else 4
             self._reserve_tape(
-                index, _blocks(layer.shape[0]) * layer.shape[1] * layer.shape[2] * bytes_a_vector
+                index, planes_of(layer.shape[0]) * layer.shape[1] * layer.shape[2] * bytes_a_vector
             )
         if layer.kind in WEIGHTED:
             self._reserve_weights(index)
@@ -168,7 +169,7 @@ class Program:
             layer, src = layers[index], gradient.pop(index)
             for slot, probe in self._probes.get(layer.name, ()):
                 self._apply(
-                    Op.PROBE, index, src, 0, extra=(probe.in_channel, probe.out_channel, probe.tap, slot)
+                    Op.PROBE, index, src, 0, extra=(probe.in_channel, probe.out_channel, probe.tap, slot, 0)
                 )
             for x, first in self._parts(inputs):
                 accumulate = x in gradient
@@ -187,10 +188,16 @@ class Program:
                         Op.COPY, layers[x].shape, src, gradient[x], accumulate=accumulate, in_first=in_first
                     )
                 else:
-                    self._apply(Op(_forward_op(layer) + 1), index, src, gradient[x], accumulate)
+                    self._backward_layer(index, src, gradient[x], accumulate)
             arena.release(src)
-        self._move(Op.WRITE, layers[0].shape, src=gradient[0])
+        self._finish_backward(gradient[0])
         return self._take_code()
+
+    def _backward_layer(self, index: int, src: int, dst: int, accumulate: bool) -> None:
+        self._apply(Op(_forward_op(self._graph.layers[index]) + 1), index, src, dst, accumulate)
+
+    def _finish_backward(self, gradient: int) -> None:
+        self._move(Op.WRITE, self._graph.layers[0].shape, src=gradient)
 
     def _parts(self, inputs: tuple[int, ...]) -> list[tuple[int, int]]:
         """Each input, with its first channel in their concatenation."""
@@ -212,8 +219,8 @@ class Program:
         names = ("", layer.name) if layer.kind == "norm" else (layer.name, norm)
         self.packed_layers.append(PackedLayer((self.weight_size, ins, outs, taps, depthwise), *names))
         self._weights_at[index] = self.weight_size
-        matrices = 2 * _blocks(outs) if depthwise else _blocks(outs) * ins + _blocks(ins) * outs
-        self.weight_size += _blocks(outs) + taps * matrices
+        matrices = 2 * planes_of(outs) if depthwise else planes_of(outs) * ins + planes_of(ins) * outs
+        self.weight_size += planes_of(outs) + taps * matrices
 
     def _apply(
         self,
@@ -222,7 +229,7 @@ class Program:
         src: int,
         dst: int,
         accumulate: bool = False,
-        extra: tuple[int, ...] = (0,) * 4,
+        extra: tuple[int, ...] = (0,) * 5,
     ) -> None:
         layer, source = self._graph.layers[index], self._source_shape(index)
         key = (source[1:], layer.shape[1:], layer.kernel, layer.stride, layer.padding, layer.dilation)
@@ -231,7 +238,7 @@ class Program:
             self._tables[key] = start, _windows(source[1:], layer.shape[1:], layer)
         padded = (source[1] + 2 * abs(layer.padding[0])) * (source[2] + 2 * abs(layer.padding[1]) + 16)
         columns = (
-            layer.kernel[0] * layer.kernel[1] * _blocks(source[0]) * _plane(_CHUNK) if op == Op.CONV else 0
+            layer.kernel[0] * layer.kernel[1] * planes_of(source[0]) * _plane(_CHUNK) if op == Op.CONV else 0
         )
         self.scratch_size = max(self.scratch_size, padded, columns)
         memory = self._tape_at.get(index, 0), self._weights_at.get(index, 0)
@@ -251,7 +258,7 @@ class Program:
         out_first: int = 0,
     ) -> None:
         self._code.append(
-            (op, src, dst, accumulate, tape, 0, *shape, *shape, *(0,) * 8, in_first, out_first, 0, 0)
+            (op, src, dst, accumulate, tape, 0, *shape, *shape, *(0,) * 8, in_first, out_first, 0, 0, 0)
         )
 
     def _take_code(self) -> NDArray[np.int64]:

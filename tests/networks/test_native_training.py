@@ -1,0 +1,61 @@
+import copy
+
+import numpy as np
+import pytest
+import torch
+
+from robustnas.core.devices import torch_threads
+from robustnas.networks.native.training import NativeTraining
+from robustnas.spaces.base import SPACES, Skeleton
+from robustnas.spaces.supernet import Supernet
+from tests.networks.samples import SPECS, assert_close_in_norm, needs_kernels, random_network
+from tests.support import patterned
+
+pytestmark = needs_kernels
+
+
+def flat(tensors):
+    return torch.cat([tensor.flatten() for tensor in tensors])
+
+
+def assert_trains_like_pytorch(fast, images):
+    """Two passes are open at once, as in TRADES."""
+    model = fast.network.train()
+    model.zero_grad()
+    exact, outputs = copy.deepcopy(model).double(), []
+    for network, x in ((fast, images), (exact, images.double())):
+        outputs.append(torch.cat([network(x), network(x[1:].flip(3))]))
+        (outputs[-1] * torch.linspace(-1, 2, outputs[-1].numel()).sin().view_as(outputs[-1])).sum().backward()
+    assert "_Function" in type(outputs[0].grad_fn.next_functions[0][0]).__name__
+    assert_close_in_norm(*outputs, 1e-4)
+    assert [p.grad is None for p in model.parameters()] == [p.grad is None for p in exact.parameters()]
+    gradients = ([p.grad for p in network.parameters() if p.grad is not None] for network in (model, exact))
+    found, expected = gradients
+    for ours, theirs in zip(found, expected, strict=True):
+        assert (ours - theirs).norm() <= 1e-2 * theirs.norm() + 1e-4 * flat(expected).norm()
+    for ours, theirs in zip(model.buffers(), exact.buffers(), strict=True):
+        torch.testing.assert_close(ours.to(theirs), theirs, rtol=1e-3, atol=1e-5)
+
+
+@pytest.mark.parametrize("spec", SPECS)
+@pytest.mark.parametrize("seed", range(6))
+def test_logits_gradients_and_statistics_equal_pytorch(spec, seed):
+    model, images = random_network(spec, seed, count=11)
+    with torch_threads(1 + seed % 3):
+        assert_trains_like_pytorch(NativeTraining(model), images)
+
+
+def test_supernet_paths_share_weights_and_dirty_memory():
+    supernet = Supernet(SPACES.create("darts:shared_inputs=true"), Skeleton(4, (3, 8, 8), 3, 4), seed=0)
+    fast, rng = NativeTraining(supernet), np.random.default_rng(0)
+    for _ in range(3):
+        supernet.sample_path(rng)
+        assert_trains_like_pytorch(fast, patterned(8)[0])
+        for arena in fast.spare_arenas:
+            arena.fill_(torch.nan)
+
+
+def test_drop_path_is_left_to_pytorch():
+    model, images = random_network("darts", 0, count=8)
+    model.train().drop_path = 0.5
+    assert not torch.equal(NativeTraining(model)(images), NativeTraining(model)(images))
