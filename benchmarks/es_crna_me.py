@@ -39,15 +39,15 @@ def main() -> None:
             strategy=strategy,
             budget=budget,
             data=data,
-            images=400,
-            low_images=50,
+            images=250,
+            low_images=40,
             workers=arguments.workers,
             **reused,
         )
         supernet = read_supernet(first / "supernet.safetensors", SPACES.create("darts"), data)[0]
-        winner = supernet.extract(found.best.arch, data.train.sample(256, 0).tensors()[0].split(128))
+        winner = supernet.extract(found.best.arch, data.train.sample(256, 0).tensors()[0].split(64))
         suite = choose_attacks(None, "comprehensive")
-        fresh = evaluate_split(winner, data.test.subset(slice(1000)), suite, torch.device("cpu"), seed=1)
+        fresh = evaluate_split(winner, data.test.subset(slice(500)), suite, torch.device("cpu"), seed=1)
         kept = len(found.findings["merging"]["groups"]) if "merging" in found.findings else len(suite)
         cost = f"{found.passes:,}", f"{found.seconds:.0f}"
         rows.append(

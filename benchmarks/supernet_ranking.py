@@ -27,7 +27,6 @@ def main() -> None:
         budget=50,
         attacks="pgd-linf:steps=7",
         recipe="supernet-adversarial:objective=fast:lr=0.1:clip=5:epochs=5",
-        search_channels=16,
         images=500,
         data=arguments.inputs / "data/cifar10",
         workers=arguments.workers,

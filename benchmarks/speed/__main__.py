@@ -22,7 +22,7 @@ PARTS = {
 options = parser(speed.__doc__)
 options.add_argument("parts", nargs="*", default=list(PARTS), help=f"any of {', '.join(PARTS)}")
 options.add_argument("--device")
-options.add_argument("--baseline-networks", type=int, default=8, help="214 runs the search's whole baseline")
+options.add_argument("--baseline-networks", type=int, default=5, help="214 runs the search's whole baseline")
 arguments = options.parse_args()
 device = choose_device(arguments.device)
 data = load_data(arguments.inputs / "data/cifar10")

@@ -48,10 +48,12 @@ if TYPE_CHECKING:
     from robustnas.jobs.train import train as train
     from robustnas.jobs.transfer import transfer as transfer
     from robustnas.networks.builder import GraphBuilder as GraphBuilder
+    from robustnas.networks.graph import Graph as Graph
     from robustnas.proxies.base import Proxy as Proxy
     from robustnas.proxies.base import Subject as Subject
     from robustnas.spaces.base import Skeleton as Skeleton
     from robustnas.spaces.base import Space as Space
+    from robustnas.strategies.base import Plan as Plan
     from robustnas.strategies.base import Problem as Problem
     from robustnas.strategies.base import Strategy as Strategy
     from robustnas.training.recipes import Recipe as Recipe
@@ -80,9 +82,10 @@ _EXPORTS = {
     "jobs.train": "TrainResult train",
     "jobs.transfer": "transfer",
     "networks.builder": "GraphBuilder",
+    "networks.graph": "Graph",
     "proxies.base": "Proxy Subject",
     "spaces.base": "Skeleton Space",
-    "strategies.base": "Problem Strategy",
+    "strategies.base": "Plan Problem Strategy",
     "training.recipes": "Recipe",
 }
 _HOMES = {name: module for module, names_text in _EXPORTS.items() for name in names_text.split()}

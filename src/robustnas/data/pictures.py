@@ -1,5 +1,6 @@
 """Decodes picture files of any mode and size into one shape."""
 
+import re
 import statistics
 import warnings
 from collections.abc import Iterable, Iterator
@@ -17,27 +18,7 @@ from robustnas.networks.graph import Shape
 
 _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM", "AVIF")
 # HEIC is listed so that such photos are named as unreadable, not passed over in silence.
-_ENDINGS = {
-    f".{end}"
-    for end in [
-        "jpg",
-        "jpeg",
-        "jpe",
-        "jfif",
-        "png",
-        "bmp",
-        "gif",
-        "tif",
-        "tiff",
-        "webp",
-        "ppm",
-        "pgm",
-        "pbm",
-        "avif",
-        "heic",
-        "heif",
-    ]
-}
+_PICTURE_NAME = re.compile(r"[^.].*\.(jp(e?g|e)|jfif|png|bmp|gif|tiff?|webp|p[pgb]m|avif|hei[cf])", re.I | re.S)
 _LARGEST_DEFAULT_SIDE = 64
 _CENTRE_CROP = 0.875
 
@@ -67,7 +48,7 @@ def parse_size(size: int | str | tuple[int, int] | None) -> tuple[int, int] | No
 
 
 def is_picture(name: str) -> bool:
-    return not name.startswith(".") and name[name.rfind(".") :].lower() in _ENDINGS
+    return bool(_PICTURE_NAME.fullmatch(name))
 
 
 @contextmanager

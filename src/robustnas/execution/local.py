@@ -63,12 +63,12 @@ class _Worker:
             if self._closed:
                 raise EOFError
             messages = [] if self._process else [pickle.dumps(sys.path), self._setup]
-            # A session of its own keeps Ctrl-C for the parent, which then stops the workers.
+            # A process group of its own keeps Ctrl-C for the parent, which then stops the workers.
             process = self._process = self._process or subprocess.Popen(
                 [sys.executable, "-P", worker.__file__],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
-                start_new_session=True,
+                process_group=0,
             )
         assert process.stdin and process.stdout
         for message in (*messages, cloudpickle.dumps((item, self._device))):
