@@ -21,6 +21,13 @@ def make():
     print("a noisy factory")
     return nn.Sequential(nn.Flatten(), nn.Linear(192, 4))
 """
+MASKED = """
+import robustnas
+def make():
+    model = robustnas.load({folder!r})
+    model.register_forward_pre_hook(lambda _, inputs: (inputs[0] * 255).round() / 255)
+    return model
+"""
 WITHOUT_US = """
 import json, sys, torch
 sys.modules["robustnas"] = None
@@ -239,3 +246,11 @@ def test_mistakes_exit_with_2_and_harm_nothing(cli, tmp_path, trained, arguments
     )
     assert snapshot(trained) == before
     assert not snapshot(tmp_path)
+
+
+def test_transfer_warns_when_it_beats_the_white_box(cli, tmp_path, data, trained):
+    (tmp_path / "net.py").write_text(MASKED.format(folder=str(trained)))
+    result = cli(
+        "transfer", trained, f"{tmp_path}/net.py:make", "--attack=fgsm:eps=0.2", "--data", data, "--json"
+    )
+    assert "may be masked" in result["warnings"][0]

@@ -38,7 +38,9 @@ def sources(tmp_path):
 
 def uses_kernels_after_installing(requirement, tmp_path, **settings):
     site = tmp_path / "site"
-    subprocess.run([*PIP, "install", *OFFLINE, "--target", site, requirement], check=True, env=os.environ | settings)
+    subprocess.run(
+        [*PIP, "install", *OFFLINE, "--target", site, requirement], check=True, env=os.environ | settings
+    )
     done = subprocess.run(
         [sys.executable, "-c", RUN_OFFLINE, site],
         cwd=tmp_path,

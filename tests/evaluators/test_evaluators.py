@@ -42,7 +42,14 @@ def test_a_path_is_measured_alone_and_changes_nothing(data, name):
 
 
 def test_es_crna_me_merges_and_its_supernet_is_reused(tmp_path, data):
-    common = {"evaluator": "supernet", "data": data, "budget": 6, "low_images": 12, **SMALL_DARTS}
+    common = {
+        "evaluator": "supernet",
+        "data": data,
+        "budget": 6,
+        "low_images": 12,
+        "workers": 1,
+        **SMALL_DARTS,
+    }
     strategy = "es-crna-me:low_fidelity=8:merge_sample=6:threshold=0.1"
     full = robustnas.search(
         out=tmp_path / "a", strategy=strategy, epochs=2, recipe="supernet-adversarial:steps=1", **common

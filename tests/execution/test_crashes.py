@@ -13,7 +13,7 @@ import pytest
 import robustnas
 from robustnas.core.files import jsonable
 from robustnas.proxies.base import PROXIES
-from tests.support import CELL, COMMAND, DEAD_BRANCH, SMALL_DARTS, TINY, journal_of
+from tests.support import CELL, COMMAND, DEAD_BRANCH, SMALL_DARTS, TINY, journal_of, same_weights
 
 BUDGET = 40
 
@@ -115,3 +115,14 @@ def test_dying_workers_are_retried_then_blamed(tmp_path, data, monkeypatch):
     assert [row.scores["fragile"] for row in rows] == [1.0, None, None]
     assert "died 3 times" in rows[1].failures["fragile"]
     assert "MemoryError" in rows[2].failures["fragile"]
+
+
+def test_a_killed_training_ends_with_the_same_weights(tmp_path, data):
+    options = {"data": data, "recipe": "fast:batch_size=8:averaging=0.9", "epochs": 8, "workers": 2, **TINY}
+    flags = [f"--{name}={value}" for name, value in options.items()]
+    process = subprocess.Popen([*COMMAND, "train", CELL, "--out", tmp_path / "killed", *flags])
+    wait_until((tmp_path / "killed/checkpoint.safetensors").exists)
+    process.kill()
+    assert process.wait() == -signal.SIGKILL
+    models = (robustnas.train(CELL, out=tmp_path / name, **options).model for name in ("killed", "unbroken"))
+    assert same_weights(*map(robustnas.load, models))

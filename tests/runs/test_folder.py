@@ -52,3 +52,15 @@ def test_a_torn_last_line_is_dropped_but_other_damage_is_named(tmp_path):
     path.write_text('{"n": 1}\n{"n\n{"n": 3}\n')
     with pytest.raises(UsageError, match="line 2"):
         list(Journal(tmp_path).records())
+
+
+def test_a_setting_added_by_a_later_release_is_no_conflict(tmp_path):
+    with open_run(tmp_path, "search", {"strategy": ["bayes", {"batch": 1}]}):
+        pass
+    with open_run(tmp_path, "search", {"strategy": ["bayes", {"batch": 1, "new": 2}], "newer": 3}) as folder:
+        assert folder.settings == {"strategy": ["bayes", {"batch": 1}]}
+    with (
+        pytest.raises(UsageError, match=r"strategy\.batch is '1' there"),
+        open_run(tmp_path, "search", {"strategy": ["bayes", {"batch": 2}]}),
+    ):
+        pass

@@ -98,6 +98,7 @@ def test_the_evaluators_that_train(data, strategy, evaluator):
         strategy=strategy,
         budget=3,
         epochs=1,
+        workers=1,
         data=data,
         **attacks,
         **TINY,

@@ -18,7 +18,9 @@ from robustnas.networks.graph import Shape
 
 _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM", "AVIF")
 # HEIC is listed so that such photos are named as unreadable, not passed over in silence.
-_PICTURE_NAME = re.compile(r"[^.].*\.(jp(e?g|e)|jfif|png|bmp|gif|tiff?|webp|p[pgb]m|avif|hei[cf])", re.I | re.S)
+_PICTURE_NAME = re.compile(
+    r"[^.].*\.(jp(e?g|e)|jfif|png|bmp|gif|tiff?|webp|p[pgb]m|avif|hei[cf])", re.I | re.S
+)
 _LARGEST_DEFAULT_SIDE = 64
 _CENTRE_CROP = 0.875
 

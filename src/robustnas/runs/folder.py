@@ -122,6 +122,9 @@ def _differences(stored: Any, given: Any, name: str) -> Iterator[str]:
         # A setting that the folder lacks was added by a later release, so it cannot conflict.
         for key in stored:
             yield from _differences(stored[key], given.get(key), f"{name}.{key}".lstrip("."))
+    elif isinstance(stored, list) and isinstance(given, list) and len(stored) == len(given):
+        for pair in zip(stored, given, strict=True):
+            yield from _differences(*pair, name)
     elif stored != given:
         yield f"{name} is {excerpt(stored)} there and {excerpt(given)} now"
 

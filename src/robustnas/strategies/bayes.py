@@ -24,7 +24,7 @@ class Bayes(Strategy):
 
     initial: Count = 8
     batch: Count = 1
-    exploration: Amount = 1.0
+    exploration: Amount = 1.5
     candidates: Count = 200
     """Random draws and children considered at each step, in a space too large to list."""
     warm_candidates: Count = 200

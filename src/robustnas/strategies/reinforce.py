@@ -44,8 +44,8 @@ class Reinforce(Strategy):
 
     batch: Count = 4
     width: Count = 32
-    lr: Amount = 0.02
-    entropy: Amount = 0.1
+    lr: Amount = 0.05
+    entropy: Amount = 0.5
 
     def plan(self, problem: Problem) -> Plan:
         domain, rng = problem.domain, problem.rng
