@@ -1,4 +1,4 @@
-"""ES-CRNA-ME, its two ablations and random search, on one small supernet trained on CIFAR-10."""
+"""ES-CRNA-ME, its two ablations and random search, on one small NAS-Bench-201 supernet trained on CIFAR-10."""
 
 import torch
 
@@ -35,6 +35,7 @@ def main() -> None:
         reused = {} if home / name == first else {"supernet": first}
         found = robustnas.search(
             out=home / name,
+            space="nb201",
             evaluator="supernet",
             strategy=strategy,
             budget=budget,
@@ -44,7 +45,7 @@ def main() -> None:
             workers=arguments.workers,
             **reused,
         )
-        supernet = read_supernet(first / "supernet.safetensors", SPACES.create("darts"), data)[0]
+        supernet = read_supernet(first / "supernet.safetensors", SPACES.create("nb201"), data)[0]
         winner = supernet.extract(found.best.arch, data.train.sample(256, 0).tensors()[0].split(64))
         suite = choose_attacks(None, "comprehensive")
         fresh = evaluate_split(winner, data.test.subset(slice(500)), suite, torch.device("cpu"), seed=1)

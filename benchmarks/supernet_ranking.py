@@ -26,7 +26,7 @@ def main() -> None:
         evaluator="supernet",
         budget=50,
         attacks="pgd-linf:steps=7",
-        recipe="supernet-adversarial:objective=fast:lr=0.1:clip=5:epochs=5",
+        recipe="supernet-adversarial:objective=fast:lr=0.05:batch_size=32:clip=5:shift=0:epochs=5",
         images=500,
         data=arguments.inputs / "data/cifar10",
         workers=arguments.workers,

@@ -77,8 +77,8 @@ def test_es_crna_me_merges_and_its_supernet_is_reused(tmp_path, data):
 
 def test_the_table_matches_isomorphic_cells_and_simulates_low_fidelity(tmp_path):
     space = SPACES.create("nb201")
-    listed = space.decode((1, 1, 0, 0, 3, 0))
-    twin = space.decode((1, 1, 0, 0, 0, 3))
+    listed = space.decode((1, 0, 0, 3, 0, 0))
+    twin = space.decode((1, 0, 0, 0, 3, 0))
     (tmp_path / "t.csv").write_text(f"arch,acc\n{listed},40\n")
     evaluators = [
         TableEvaluator(load_table(tmp_path / "t.csv"), ["acc"], space, Skeleton(), 100, seed)

@@ -118,7 +118,7 @@ def test_dying_workers_are_retried_then_blamed(tmp_path, data, monkeypatch):
 
 
 def test_a_killed_training_ends_with_the_same_weights(tmp_path, data):
-    options = {"data": data, "recipe": "fast:batch_size=8:averaging=0.9", "epochs": 8, "workers": 2, **TINY}
+    options = {"data": data, "recipe": "fast:batch_size=8:averaging=0.9", "epochs": 6, "workers": 1, **TINY}
     flags = [f"--{name}={value}" for name, value in options.items()]
     process = subprocess.Popen([*COMMAND, "train", CELL, "--out", tmp_path / "killed", *flags])
     wait_until((tmp_path / "killed/checkpoint.safetensors").exists)

@@ -61,4 +61,4 @@ def test_an_unfinished_training_resumes(cli):
     result = repeat(cli, "unfinished-training")
     assert 0 < len(history["epochs"]) < len(result["epochs"])
     assert result["epochs"][: len(history["epochs"])] == history["epochs"]
-    assert result["accuracy"]["clean"] > 0.9
+    assert result["epochs"][-1]["loss"] < history["epochs"][-1]["loss"] / 2

@@ -35,7 +35,7 @@ class Preset:
 PRESETS = {
     "quick": Preset(
         sizes={"darts": (5, 8), "nb201": (1, 16), "wrn": (None, 4)},
-        trial_sizes={"darts": (5, 8), "nb201": (1, 8), "wrn": (None, 4)},
+        trial_sizes={"darts": (3, 8), "nb201": (1, 8), "wrn": (None, 4)},
         spaces={"wrn": {"depths": "1+2+3", "widths": "1+2+3+4"}},
         proxy_budget=100,
         measured_budget=40,
@@ -43,7 +43,7 @@ PRESETS = {
         es_crna_me={"population": 10, "low_fidelity": 80},
         recipe="fast:batch_size=32:shift=0:validation_images=400",
         work=16_000,
-        supernet_work=30_000,
+        supernet_work=50_000,
         trial_work=3_000,
         test_images=1_000,
     ),

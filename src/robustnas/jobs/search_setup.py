@@ -194,7 +194,7 @@ class Context:
             "epochs=" in options.recipe or options.recipe.endswith(".toml")
         )
         work = None if own_epochs else self.preset.supernet_work
-        default = "supernet" if work is None else "supernet:lr=0.1:clip=5:shift=0.06"
+        default = "supernet" if work is None else "supernet:lr=0.05:batch_size=32:clip=5:shift=0"
         recipe = sized_recipe(options.recipe or default, dataset, work, options.epochs)
 
         def make(folder: Path, device: torch.device) -> Evaluator:

@@ -126,5 +126,7 @@ def _read_toml(path: Path) -> tuple[str, dict[str, Any]]:
     table = (
         content["recipe"] if list(content) == ["recipe"] and isinstance(content["recipe"], dict) else content
     )
+    if not table:
+        raise UsageError(f'{path} has no settings. Start it with a line such as base = "pgd".')
     values = {key.lower().replace("-", "_"): value for key, value in table.items()}
     return str(values.pop("base", "fast")), values

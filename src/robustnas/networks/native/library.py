@@ -45,12 +45,14 @@ def native_available() -> bool:
 
 
 def native_supports(graph: Graph, parameters: Iterable[Tensor], images: Tensor) -> bool:
-    tensors = [images, *parameters]
+    def readable(tensor: Tensor) -> bool:
+        return tensor.is_cpu and tensor.dtype == torch.float32
+
     return (
         native_available()
-        and all(tensor.is_cpu and tensor.dtype == torch.float32 for tensor in tensors)
+        and readable(images)
         and images.shape[1:] == graph.layers[0].shape
-        and max(parameter.numel() for parameter in tensors[1:]) <= _LARGEST_LAYER
+        and all(readable(parameter) and parameter.numel() <= _LARGEST_LAYER for parameter in parameters)
         and compilable(graph)
     )
 

@@ -75,7 +75,11 @@ class NativeTraining(nn.Module):
     def forward(self, images: Tensor, **options: bool) -> Any:
         network, graph = self.network, self.network.graph
         plain = network.training and not (options or network.drop_path or images.requires_grad)
-        if not (plain and images.is_cpu and native_supports(graph, network.parameters(), images)):
+        # Only this graph's layers are looked at, because a supernet has thousands of others.
+        used = (
+            network.module_at(layer.name).weight for layer in graph.layers if layer.kind in ("conv", "linear")
+        )
+        if not (plain and native_supports(graph, used, images)):
             return network(images, **options)
         run = _Pass(self, _compiled(graph), len(images))
         weights = [tensor for pair in run.parameters for tensor in pair if tensor is not None]
