@@ -1,4 +1,4 @@
-"""ES-CRNA-ME, its two ablations and random search, on one small NAS-Bench-201 supernet trained on CIFAR-10."""
+"""ES-CRNA-ME, its two ablations and random search, on one small NAS-Bench-201 supernet for CIFAR-10."""
 
 import torch
 

@@ -22,11 +22,11 @@ PARTS = {
 options = parser(speed.__doc__)
 options.add_argument("parts", nargs="*", default=list(PARTS), help=f"any of {', '.join(PARTS)}")
 options.add_argument("--device")
-options.add_argument("--baseline-networks", type=int, default=5, help="214 runs the search's whole baseline")
+options.add_argument("--full", action="store_true", help="score all 214 networks, with the baseline too")
 arguments = options.parse_args()
 device = choose_device(arguments.device)
 data = load_data(arguments.inputs / "data/cifar10")
-bench = Bench(arguments.inputs, data, device, arguments.baseline_networks, matmul_rate(device))
+bench = Bench(arguments.inputs, data, device, arguments.full, matmul_rate(device))
 accelerator = f", {torch.cuda.get_device_name(device)}" if device.type == "cuda" else ""
 print(f"{hardware()}{accelerator}; matrix product {bench.matmul_rate / 1e9:.0f} GFLOP/s")
 print_table(

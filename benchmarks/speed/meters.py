@@ -21,7 +21,7 @@ class Bench:
     inputs: Path
     data: Dataset
     device: torch.device
-    baseline_networks: int
+    full: bool
     matmul_rate: float
 
 

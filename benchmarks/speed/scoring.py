@@ -21,13 +21,15 @@ from tests.oracles.darts import PlainDarts
 from tests.oracles.zcp import literal_zcp
 
 NETWORKS = 214
+SAMPLED_LARGE, SAMPLED_BASELINE = 60, 5
 _OPERATIONS_A_MAC = 66 * 2 * 2  # 66 images, forward and backward, a multiplication and an addition
 
 
-def _search(bench: Bench, cells: int, channels: int, prune: bool) -> robustnas.SearchResult:
-    size: dict[str, Any] = {"cells": cells, "channels": channels, "top": 10 if prune else NETWORKS}
+def _search(bench: Bench, cells: int, channels: int, budget: int, prune: bool) -> robustnas.SearchResult:
+    """A smaller budget draws the first networks of a larger one."""
+    size: dict[str, Any] = {"cells": cells, "channels": channels, "top": 10 if prune else budget}
     return robustnas.search(
-        proxy="zcp", skips=2, budget=NETWORKS, prune=prune, data=bench.data, device=str(bench.device), **size
+        proxy="zcp", skips=2, budget=budget, prune=prune, data=bench.data, device=str(bench.device), **size
     )
 
 
@@ -41,12 +43,15 @@ def _literal(bench: Bench, candidate: Candidate, skeleton: Skeleton) -> tuple[fl
     return building + seconds, abs(candidate.score / score - 1)
 
 
-def _score_all(bench: Bench, cells: int, channels: int) -> tuple[list[str], float, robustnas.SearchResult]:
+def _score_all(
+    bench: Bench, cells: int, channels: int, count: int
+) -> tuple[list[str], float, robustnas.SearchResult]:
     """The row, the baseline's seconds a score, and the full ranking."""
     with child_memory() as peaks:
-        seconds, found = timed(_search, bench, cells, channels, prune=False)
+        seconds, found = timed(_search, bench, cells, channels, count, prune=False)
     macs = {each.arch: cost_of(each.arch, found.skeleton).macs for each in found.top}
-    by_size = np.array_split(sorted(found.top, key=lambda each: macs[each.arch]), bench.baseline_networks)
+    groups = count if bench.full else SAMPLED_BASELINE
+    by_size = np.array_split(sorted(found.top, key=lambda each: macs[each.arch]), groups)
     times, errors = zip(
         *(_literal(bench, group[len(group) // 2], found.skeleton) for group in by_size), strict=True
     )
@@ -55,22 +60,23 @@ def _score_all(bench: Bench, cells: int, channels: int) -> tuple[list[str], floa
     notes += f"scores within {max(errors):.0e}"
     baseline = statistics.mean(times)
     return (
-        row(f"ZCP score, {cells} cells, {channels} channels", baseline, seconds / NETWORKS, notes),
+        row(f"ZCP score, {cells} cells, {channels} channels", baseline, seconds / count, notes),
         baseline,
         found,
     )
 
 
 def small(bench: Bench) -> Rows:
-    yield _score_all(bench, 8, 16)[0]
+    yield _score_all(bench, 8, 16, NETWORKS)[0]
 
 
 def paper_search(bench: Bench) -> Rows:
-    scoring, baseline, whole = _score_all(bench, 20, 36)
+    scoring, baseline, whole = _score_all(bench, 20, 36, NETWORKS if bench.full else SAMPLED_LARGE)
     yield scoring
-    seconds, pruned = timed(_search, bench, 20, 36, prune=True)
-    assert pruned.top == whole.top[:10], "pruning changed the top ten"
-    notes = f"the same top ten; {pruned.bounded} only bounded"
+    seconds, pruned = timed(_search, bench, 20, 36, NETWORKS, prune=True)
+    missed = [each for each in whole.top if each.score >= pruned.top[-1].score and each not in pruned.top]
+    assert not missed, "pruning changed the top ten"
+    notes = f"{pruned.bounded} only bounded; the top ten agree with the scan of {whole.evaluations}"
     yield row(f"The paper's search, {NETWORKS} networks", NETWORKS * baseline, seconds, notes)
 
 

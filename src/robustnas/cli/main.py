@@ -60,8 +60,11 @@ def main(arguments: list[str] | None = None) -> None:
     """Exits with 2 for a user's mistake, 1 for any other failure, and 130 when interrupted."""
     # Idle OpenMP threads spin for milliseconds, which starves our own threads and any other process.
     os.environ.setdefault("GOMP_SPINCOUNT", "3000")
+    command = typer.main.get_command(app)
+    # Importing rich's renderer would be most of the time of `robustnas --help`. Subcommands keep it.
+    vars(command)["rich_markup_mode"] = None
     try:
-        app(arguments, prog_name="robustnas")
+        command(arguments, prog_name="robustnas")
     except RobustNASError as error:
         _stop(f"Error: {error}", 2 if isinstance(error, UsageError) else 1)
     except OSError as error:
