@@ -18,7 +18,7 @@ lint: .venv/.installed-dev
 
 .venv/.installed: $(SOURCES)
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable .
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[onnx]'
 	touch $@
 
 # torchattacks is a test oracle. It declares torchvision, which the attacks we call do not need.

@@ -16,7 +16,7 @@ from robustnas.data.loading import DEFAULT_DATA, Data, load_data
 from robustnas.execution.pool import Lost
 from robustnas.execution.resources import Resources
 from robustnas.jobs.architectures import resolve_archs, skeleton_for
-from robustnas.jobs.evaluate import evaluate_split, first_images
+from robustnas.jobs.measuring import evaluate_split, first_images
 from robustnas.proxies.scoring import failure_cause
 from robustnas.reports.tables import FORMATS, comparison_table
 from robustnas.runs.folder import CHECKPOINT, MODEL, default_folder, open_run
@@ -101,10 +101,8 @@ def compare(
         raise UsageError("Give at least one architecture.")
     resources, training = Resources(device, workers, ray), load_recipe(recipe, epochs=epochs)
     dataset = load_data(data, image_size=image_size)
-    skeletons, test = (
-        [skeleton_for(arch, dataset, cells, channels) for arch in archs],
-        first_images(dataset.test, images)[0],
-    )
+    skeletons = [skeleton_for(arch, dataset, cells, channels) for arch in archs]
+    test = first_images(dataset.test, images)[0]
     fitter = Fitter.of(dataset, skeletons[0], training, seed)
     entrants = [
         CompareRow(str(name), fitter.card(text).arch, *cost_of(text, skeleton)[:2])

@@ -64,13 +64,10 @@ def correlate(
     if len(complete) < 2:
         raise UsageError(f"{table} needs two or more rows with a value in every target column.")
     # Ordering by a hash makes the sample, the ties and the intervals independent of the file's row order.
-    chosen = sorted(complete, key=lambda r: (digest(seed, known.archs[r]), [c[r] for c in columns.values()]))[
-        :sample
-    ]
-    archs, targets = (
-        [known.archs[row] for row in chosen],
-        {name: column[chosen] for name, column in columns.items()},
-    )
+    order = sorted(complete, key=lambda r: (digest(seed, known.archs[r]), [c[r] for c in columns.values()]))
+    chosen = order[:sample]
+    archs = [known.archs[row] for row in chosen]
+    targets = {name: column[chosen] for name, column in columns.items()}
     dataset = load_data(data, image_size=image_size)
     skeleton = skeleton_for(None, dataset, cells, channels)
     settings = scoring_settings(proxies, dataset, skeleton, seed) | {

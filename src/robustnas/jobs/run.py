@@ -19,7 +19,7 @@ from robustnas.core.seeds import derive_rng
 from robustnas.data.dataset import Dataset
 from robustnas.data.loading import DEFAULT_DATA, Data, load_data
 from robustnas.execution.resources import Resources
-from robustnas.jobs.evaluate import draw_examples, evaluate_split
+from robustnas.jobs.measuring import draw_examples, evaluate_split
 from robustnas.jobs.presets import Preset, choose_preset, sized_recipe
 from robustnas.jobs.refine import race
 from robustnas.jobs.report import report
@@ -93,7 +93,7 @@ def run(
     if method not in METHODS:
         raise unknown("method", method, METHODS)
     check_range("--refine", refine, 1, limits.BUDGET)
-    check_range("The number of images", images, 1, 10**9)
+    check_range("The number of images", images, 1, limits.IMAGES)
     sizes, resources = choose_preset(preset), Resources(device, workers)
     space = _narrowed(space, sizes)
     searching = _search_options(method, proxy, strategy, skips, SPACES.create(space))

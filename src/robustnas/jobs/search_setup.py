@@ -8,6 +8,7 @@ from pathlib import Path
 import torch
 
 from robustnas.attacks.suites import choose_attacks
+from robustnas.core import limits
 from robustnas.core.errors import UsageError, check_range, unknown
 from robustnas.core.files import jsonable
 from robustnas.core.registry import fold_name
@@ -122,10 +123,9 @@ class Context:
                     f"--{name.replace('_', '-')} does not apply to the {evaluator} evaluator. Leave it out."
                 )
         for count in (self.options.images, self.options.low_images):
-            check_range("The number of images", count, 1, 10**9)
-        return {"proxy": self._proxy, "table": self._table, "train": self._train, "supernet": self._supernet}[
-            evaluator
-        ]()
+            check_range("The number of images", count, 1, limits.IMAGES)
+        setups = {"proxy": self._proxy, "table": self._table, "train": self._train}
+        return setups.get(evaluator, self._supernet)()
 
     def _searched(self, default: Skeleton) -> Skeleton:
         given = {"cells": self.options.search_cells, "channels": self.options.search_channels}

@@ -12,7 +12,7 @@ from robustnas.core.settings import split_names
 from robustnas.data.loading import DEFAULT_DATA, Data, load_data
 from robustnas.execution.resources import Resources
 from robustnas.jobs.architectures import resolve_arch, skeleton_for
-from robustnas.jobs.evaluate import evaluate_split, first_images
+from robustnas.jobs.measuring import evaluate_split, first_images
 from robustnas.runs.folder import CHECKPOINT, MODEL, open_run
 from robustnas.runs.journal import Journal
 from robustnas.spaces.base import Skeleton
@@ -70,10 +70,8 @@ def train(
     if suite is None:
         attacks = dict(zip(("clean", "pgd-linf"), attacks.values(), strict=True))
     dataset = load_data(data, image_size=image_size)
-    skeleton, (test, cautions) = (
-        skeleton_for(arch, dataset, cells, channels),
-        first_images(dataset.test, images),
-    )
+    skeleton = skeleton_for(arch, dataset, cells, channels)
+    test, cautions = first_images(dataset.test, images)
     fitter, path = Fitter.of(dataset, skeleton, chosen, seed), Path(out) / MODEL
     card, (params, macs, _) = fitter.card(text), cost_of(text, skeleton)
     with resources.here() as place, joined_ranks(place) as ranks:

@@ -23,7 +23,7 @@ from robustnas.core.seeds import derive_seed
 from robustnas.data.dataset import Split
 from robustnas.data.loading import DEFAULT_DATA, Data
 from robustnas.execution.resources import Resources
-from robustnas.jobs.evaluate import first_images, weights_digest
+from robustnas.jobs.measuring import first_images, weights_digest
 from robustnas.jobs.models import Channels, ModelSource, labelled_for, open_models
 from robustnas.networks.frozen import Classifier, frozen
 from robustnas.runs.folder import open_run
@@ -65,10 +65,8 @@ def transfer(
     """
     if len(models) < 2:
         raise UsageError("A transfer needs two or more models.")
-    chosen, sources = (
-        ATTACKS.create(attack),
-        _sources(models, weights or (), mean or (), std or (), cells, channels),
-    )
+    chosen = ATTACKS.create(attack)
+    sources = _sources(models, weights or (), mean or (), std or (), cells, channels)
     typed = [str(model) for model in models]
     names = [name if typed.count(name) == 1 else f"{name}#{place + 1}" for place, name in enumerate(typed)]
     with Resources(device, workers).here() as place, contextlib.ExitStack() as stack:

@@ -79,10 +79,8 @@ def darts_graph(genotype: Genotype, skeleton: Skeleton, *, shared: bool = False)
         reduces = place in (cells // 3, 2 * cells // 3)
         width *= 1 + reduces
         cell = genotype.reduce if reduces else genotype.normal
-        older, newer = (
-            newer,
-            graph.end_block(builder.cell(f"cells.{place}", cell, older, newer, width, 1 + reduces)),
-        )
+        output = builder.cell(f"cells.{place}", cell, older, newer, width, 1 + reduces)
+        older, newer = newer, graph.end_block(output)
         if skeleton.auxiliary and place == 2 * cells // 3:
             auxiliary = _auxiliary_head(graph, newer, skeleton.classes, imagenet)
     return graph.finish(graph.classifier(newer, "classifier", skeleton.classes), auxiliary)

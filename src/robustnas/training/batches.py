@@ -18,10 +18,8 @@ def augment(images: Tensor, shift: float, flip: bool) -> Tensor:
     count, _, height, width = images.shape
     device, reach = images.device, round(shift * min(height, width))
     offsets = torch.randint(2 * reach + 1, (2, count, 1), device=device)
-    rows, columns = (
-        offsets[0] + torch.arange(height, device=device),
-        offsets[1] + torch.arange(width, device=device),
-    )
+    rows = offsets[0] + torch.arange(height, device=device)
+    columns = offsets[1] + torch.arange(width, device=device)
     if flip:
         columns = torch.where(torch.rand(count, 1, device=device) < 0.5, columns.flip(1), columns)
     padded = F.pad(images, (reach,) * 4).permute(0, 2, 3, 1)

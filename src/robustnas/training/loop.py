@@ -103,13 +103,11 @@ class Training:
 
     def _groups(self, epoch: int) -> list[Indices]:
         """This rank's share of each batch. Batches are near equal, so none is too small for BN."""
-        order = derive_rng(self._seed, "order", epoch).permutation(len(self._data.train))[
-            : self._epoch_images
-        ]
+        order = derive_rng(self._seed, "order", epoch).permutation(len(self._data.train))
         count = self._ranks.count
         return [
             np.resize(batch, max(2, math.ceil(len(batch) / count)) * count)[self._ranks.rank :: count]
-            for batch in np.array_split(order, self._epoch_steps)
+            for batch in np.array_split(order[: self._epoch_images], self._epoch_steps)
         ]
 
     def _train_epoch(self, advance: Callable[[int], None]) -> None:
@@ -176,10 +174,8 @@ class Training:
     def _validate(self) -> dict[str, float]:
         if self._data.validation is None:
             return {}
-        split, device = (
-            self._data.validation.subset(slice(self._recipe.validation_images)),
-            self._ranks.device,
-        )
+        device = self._ranks.device
+        split = self._data.validation.subset(slice(self._recipe.validation_images))
         with frozen(self._learner.candidate, split.subset(slice(1)).tensors(device)[0]) as model:
             batches = split.batches(default_batch_size(split.image_shape), device)
             return accuracies_on(model, batches, self._objective.watched(), self._seed)

@@ -15,6 +15,7 @@ from robustnas.networks.native.program import Op, PackedLayer, Program, planes_o
 from robustnas.networks.network import LayerTree
 
 _MEAN_ROW, _NORM_ROWS = 3, 8  # as in training.c
+_IMAGES_A_THREAD = 4  # at least, since each thread sums a whole copy of the gradients
 
 
 class TrainingProgram(Program):
@@ -57,7 +58,7 @@ class TrainingProgram(Program):
             self._arena.release(self._saved[index])
 
     def _finish_backward(self, gradient: int) -> None:
-        pass
+        """There is no image gradient to write out."""
 
 
 _compiled = functools.lru_cache(maxsize=2)(TrainingProgram)
@@ -96,7 +97,7 @@ class _Pass:
         self._spares, self._network, self._program = owner.spare_arenas, owner.network, program
         modules = (self._network.module_at(layer.conv) for layer in program.packed_layers)
         self.parameters = [(module.weight, module.bias) for module in modules]
-        self._threads = min(torch.get_num_threads(), images)
+        self._threads = min(torch.get_num_threads(), -(-images // _IMAGES_A_THREAD))
         self._weights = pack(program, self._network)
         self._tape = torch.empty(images, program.tape_size, dtype=torch.uint8)
         size = images * program.arena_size + self._threads * program.scratch_size
