@@ -59,3 +59,11 @@ def test_drop_path_is_left_to_pytorch():
     model, images = random_network("darts", 0, count=8)
     model.train().drop_path = 0.5
     assert not torch.equal(NativeTraining(model)(images), NativeTraining(model)(images))
+
+
+def test_a_pytorch_pass_may_still_be_open():
+    """TRADES with an auxiliary head runs one pass in PyTorch and the next on the kernels."""
+    model, images = random_network("nb201", 0, count=8)
+    difference = model.train()(images) - NativeTraining(model)(images)
+    difference.sum().backward()
+    assert difference.abs().max() < 1e-4

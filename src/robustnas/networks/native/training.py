@@ -135,8 +135,9 @@ class _Pass:
                 mean, variance = rows.view(2, -1)[:, : norm.num_features]
                 norm.num_batches_tracked.add_(1)
                 share = norm.momentum or 1 / int(norm.num_batches_tracked)
-                norm.running_mean.lerp_(mean, share)
-                norm.running_var.lerp_(variance * (count / max(count - 1, 1)), share)
+                # Through .data, as PyTorch's BN does: an open PyTorch pass may have saved these tensors.
+                norm.running_mean.data.lerp_(mean, share)
+                norm.running_var.data.lerp_(variance * (count / max(count - 1, 1)), share)
 
     def _run(self, code: NDArray[np.int64], source: Tensor, result: Tensor, gradients: Tensor) -> None:
         """Fills in the `Batch` of training.c."""
