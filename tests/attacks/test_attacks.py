@@ -205,7 +205,7 @@ def test_reference_accuracies(inputs):
     at_most["composite:eps=2/255:steps=1"] = 4.0
     measured = robustnas.evaluate(model, images, labels, [*exact, *at_most]).accuracy
     for name, figure in (exact | at_most).items():
-        assert -(1.5 if name in exact else 12) <= 100 * measured[name] - figure <= 1.5, name
+        assert -(1.5 if name in exact else 3) <= 100 * measured[name] - figure <= 1.5, name
 
 
 def test_results_leave_no_trace(classifier):

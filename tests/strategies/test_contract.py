@@ -38,6 +38,7 @@ def cells():
 )
 def test_candidates_are_valid_distinct_and_within_limits(tmp_path, data, strategy, space, most, skips):
     size = {"cells": 3, "channels": 4}
+    strategy += ":candidates=20:warm_candidates=20" * (strategy == "bayes")
     result = robustnas.search(
         out=tmp_path,
         space=space,
