@@ -7,6 +7,7 @@ from collections.abc import Callable
 from threadpoolctl import threadpool_limits
 
 from robustnas.core.devices import torch_threads
+from robustnas.core.progress import log
 from robustnas.core.records import Outcome, Request, ranked_by_terms
 from robustnas.evaluators.base import Evaluator
 from robustnas.execution.pool import Lost, Pool
@@ -50,6 +51,8 @@ class SearchLoop:
             {(r.arch, r.fidelity): r for r in requests if (r.arch, r.fidelity) not in self.known}.values()
         )
         self._advance(sum(map(_counts_as_progress, requests)) - sum(map(_counts_as_progress, missing)))
+        if cheap := sum(request.fidelity == "low" for request in missing):
+            log.info("Measuring %d candidates at low fidelity, outside the budget", cheap)
         for place, outcome in self._pool.map(missing):
             request = missing[place]
             if isinstance(outcome, Lost):
