@@ -33,7 +33,8 @@ class NB201(Space):
         match = _PATTERN.fullmatch("".join(arch.split()))
         if match is None:
             raise UsageError(
-                f"Cannot read the NAS-Bench-201 cell {excerpt(arch)}. Write {_TEMPLATE.format(*'abcdef')}."
+                f"Cannot read the NAS-Bench-201 cell {excerpt(arch)}. "
+                f"Write it as {_TEMPLATE.format(*'abcdef')}."
             )
         for name in match.groups():
             if name not in OPERATIONS:
