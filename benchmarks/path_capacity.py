@@ -3,8 +3,9 @@
 import numpy as np
 
 from benchmarks.common import parser, print_table
-from benchmarks.proxy_table import figure, held_out, sampled
+from benchmarks.proxy_table import held_out, sampled
 from robustnas.jobs.score import score_archs
+from robustnas.reports.tables import number
 from robustnas.tables.agreement import agreement
 from robustnas.tables.loading import load_table
 
@@ -37,7 +38,7 @@ def main() -> None:
                     part,
                     chosen.sum(),
                     f"{ours.kendall:.2f} ({low:.2f} to {high:.2f})",
-                    *map(figure, figures),
+                    *map(number, figures),
                 ]
             )
     print_table(["Benchmark", "Rows", "n", "τ", "Equal size", "Parameter count's τ", "Pick", "Best"], lines)

@@ -10,6 +10,7 @@ from robustnas.data.loading import load_data
 from robustnas.jobs.correlate import correlate
 from robustnas.jobs.score import score_archs
 from robustnas.proxies.base import PROXIES
+from robustnas.reports.tables import number
 from robustnas.tables.agreement import spearman
 from robustnas.tables.loading import load_table
 
@@ -49,10 +50,6 @@ def joined_table(tables, path):
             [("arch", "clean", "pgd_eps8", "fgsm_eps8"), *((*r, fgsm[r[0]]) for r in rows)]
         )
     return trained.archs
-
-
-def figure(value) -> str:
-    return "undefined" if value is None else f"{value:.2f}"
 
 
 def groups(full: bool) -> dict[str, tuple[list[str], dict, dict]]:
@@ -103,7 +100,7 @@ def main() -> None:
             first, second, third = large.proxies[name], large.targets["fgsm_eps8"][name], tiny.proxies[name]
             figures = [first.kendall, first.kendall_equal_size, first.kendall_given_clean, first.pick]
             figures += [second.kendall, third.kendall, third.pick]
-            rows[name] = [f"`{name}`" + " †" * (group == "small"), *map(figure, figures), first.failures]
+            rows[name] = [f"`{name}`" + " †" * (group == "small"), *map(number, figures), first.failures]
     header = [
         "Proxy",
         "RobBench τ",
@@ -116,7 +113,7 @@ def main() -> None:
         "Failed",
     ]
     order = sorted(rows, key=lambda name: -float(rows[name][1]))
-    print_table([*header, "Seconds"], ([*rows[n], figure(seconds_alone(n, common["data"]))] for n in order))
+    print_table([*header, "Seconds"], ([*rows[n], number(seconds_alone(n, common["data"]))] for n in order))
 
     suite = load_table(tables / "suite_zero_nb201_cifar10.csv")
     row_of = {arch: row for row, arch in enumerate(suite.archs)}
@@ -125,7 +122,7 @@ def main() -> None:
     ][:100]
     theirs = [row_of[archs[place]] for place in both]
     agreements = [
-        figure(
+        number(
             spearman(
                 np.array([scores[ours][place] for place in both], dtype=float), suite.column(column)[theirs]
             )

@@ -4,8 +4,8 @@ import numpy as np
 
 import robustnas
 from benchmarks.common import parser, print_table
-from benchmarks.proxy_table import figure
 from robustnas.reports.searches import read_search
+from robustnas.reports.tables import number
 from robustnas.runs.folder import RunFolder
 from robustnas.spaces.catalogue import arch_key
 from robustnas.tables.agreement import agreement
@@ -44,7 +44,7 @@ def main() -> None:
     ):
         result = agreement(scores, target, params, None, 0)
         rows.append(
-            [name, len(found), figure(result.kendall), " to ".join(map(figure, result.kendall_interval))]
+            [name, len(found), number(result.kendall), " to ".join(map(number, result.kendall_interval))]
         )
     print_table(["Ranking", "n", "τ", "95% interval"], rows)
 

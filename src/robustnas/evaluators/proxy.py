@@ -30,8 +30,7 @@ class ArchScorer:
     def subject(self, arch: str, device: torch.device) -> Subject:
         seed = derive_seed(self._seed, arch_key(arch))
         model = build_network(arch, self.skeleton, seed).to(device)
-        needs = frozenset().union(*(proxy.needs for proxy in self.proxies.values()))
-        return Subject(model, *self._images.tensors(device), seed=seed, may_repeat=True, needs=needs)
+        return Subject(model, *self._images.tensors(device), seed=seed, may_repeat=True)
 
     def __call__(self, arch: str, device: torch.device) -> Scores:
         graph = graph_of(arch, self.skeleton)
@@ -64,6 +63,7 @@ class ProxyEvaluator(Evaluator):
         if isinstance(proxy, GraphProxy):
             return Outcome(arch, score=proxy.of_graph(graph_of(arch, self._scorer.skeleton)))
         subject = self._scorer.subject(arch, device)
+        subject.needs = proxy.needs
         if isinstance(proxy, PopulationProxy):
             return Outcome(arch, metrics=guarded(subject, proxy.terms))
         if isinstance(proxy, BoundedProxy) and request.fidelity == "bound":

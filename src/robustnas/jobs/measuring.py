@@ -36,7 +36,6 @@ def stream(
     attacks: Mapping[str, Attack],
     seed: int,
     journal: Journal | None = None,
-    label: str | None = "Attacking",
 ) -> Evaluation:
     """One batch is on the device at a time, and each is journalled as it finishes."""
     done = {
@@ -44,7 +43,7 @@ def stream(
     }
     with (
         frozen(model, read(slice(1))[0]) as classifier,
-        progress(label or "", total, min(len(done) * size, total), shown=bool(label)) as advance,
+        progress("Attacking", total, min(len(done) * size, total)) as advance,
     ):
         for start in range(0, total, size):
             if start not in done:
@@ -66,18 +65,10 @@ def evaluate_split(
     seed: int,
     journal: Journal | None = None,
     size: int | None = None,
-    label: str | None = "Attacking",
 ) -> Evaluation:
     size = size or default_batch_size(split.image_shape)
     return stream(
-        model,
-        lambda part: split.subset(part).tensors(device),
-        len(split),
-        size,
-        attacks,
-        seed,
-        journal,
-        label,
+        model, lambda part: split.subset(part).tensors(device), len(split), size, attacks, seed, journal
     )
 
 

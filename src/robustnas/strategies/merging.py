@@ -5,11 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 import scipy.optimize
-from numpy.typing import NDArray
 
+from robustnas.strategies.gaussian_process import Matrix
 from robustnas.tables.agreement import kendall
 
-Matrix = NDArray[np.float64]
 _RIDGE = 0.01
 _UNEXPLAINED = 0.01
 
@@ -81,10 +80,10 @@ def _fitted_coefficients(accuracies: Matrix, kept: list[int]) -> dict[int, float
         k = scipy.optimize.nnls(np.vstack([centred[:, columns], pull]), np.r_[total, pull.diagonal()])[0]
         return float(((centred[:, columns] @ k - total) ** 2).sum()), k
 
-    while (others := set(range(centred.shape[1])) - set(kept)) and fit(kept)[
-        0
-    ] > _UNEXPLAINED * total @ total:
-        kept = min((sorted([*kept, other]) for other in sorted(others)), key=lambda columns: fit(columns)[0])
+    count, tolerated = centred.shape[1], _UNEXPLAINED * total @ total
+    while len(kept) < count and fit(kept)[0] > tolerated:
+        wider = (sorted([*kept, other]) for other in range(count) if other not in kept)
+        kept = min(wider, key=lambda columns: fit(columns)[0])
     k = fit(kept)[1]
     # One factor for all keeps the ranking, and makes the estimate right on average.
     estimate = (accuracies[:, kept] @ k).sum()
