@@ -5,7 +5,7 @@ import torch
 import robustnas
 from benchmarks.common import parser, print_table
 from robustnas.attacks.suites import choose_attacks
-from robustnas.jobs.measuring import evaluate_split
+from robustnas.evaluation.streaming import evaluate_split
 from robustnas.spaces.base import SPACES
 from robustnas.training.supernets import read_supernet
 

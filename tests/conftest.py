@@ -15,7 +15,7 @@ from torch import nn
 
 import robustnas
 from robustnas.cli.main import main
-from robustnas.core.borrowing import seeded
+from robustnas.core.isolation import seeded
 from robustnas.core.progress import log
 from tests.support import CELL, ROOT, TINY, patterned, write_npz
 

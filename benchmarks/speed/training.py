@@ -4,7 +4,7 @@ import torch
 
 import robustnas
 from benchmarks.speed.meters import Bench, Rows, medians, row
-from robustnas.jobs.architectures import resolve_arch
+from robustnas.models.architectures import resolve_arch
 from robustnas.spaces.genotype import parse_genotype
 from robustnas.training.learner import Learner
 from robustnas.training.objectives import Objective

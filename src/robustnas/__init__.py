@@ -22,7 +22,6 @@ if TYPE_CHECKING:
     from robustnas.core.records import Request as Request
     from robustnas.data.loading import load_data as load_data
     from robustnas.jobs.analyze import analyze as analyze
-    from robustnas.jobs.architectures import build as build
     from robustnas.jobs.compare import compare as compare
     from robustnas.jobs.correlate import CorrelationResult as CorrelationResult
     from robustnas.jobs.correlate import correlate as correlate
@@ -31,7 +30,6 @@ if TYPE_CHECKING:
     from robustnas.jobs.evaluate import evaluate_saved as evaluate_saved
     from robustnas.jobs.export import export as export
     from robustnas.jobs.export import predict as predict
-    from robustnas.jobs.models import load as load
     from robustnas.jobs.names import names as names
     from robustnas.jobs.plugins import register_attack as register_attack
     from robustnas.jobs.plugins import register_proxy as register_proxy
@@ -47,6 +45,8 @@ if TYPE_CHECKING:
     from robustnas.jobs.train import TrainResult as TrainResult
     from robustnas.jobs.train import train as train
     from robustnas.jobs.transfer import transfer as transfer
+    from robustnas.models.architectures import build as build
+    from robustnas.models.sources import load as load
     from robustnas.networks.builder import GraphBuilder as GraphBuilder
     from robustnas.networks.graph import Graph as Graph
     from robustnas.proxies.base import Proxy as Proxy
@@ -67,12 +67,12 @@ _EXPORTS = {
     "core.records": "Outcome Request",
     "data.loading": "load_data",
     "jobs.analyze": "analyze",
-    "jobs.architectures": "build",
+    "models.architectures": "build",
     "jobs.compare": "compare",
     "jobs.correlate": "CorrelationResult correlate",
     "jobs.evaluate": "attack evaluate evaluate_saved",
     "jobs.export": "export predict",
-    "jobs.models": "load",
+    "models.sources": "load",
     "jobs.names": "names",
     "jobs.plugins": "register_attack register_proxy register_space register_strategy",
     "jobs.report": "report",

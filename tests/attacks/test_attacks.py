@@ -11,7 +11,7 @@ import robustnas
 from robustnas.attacks import ascent, transforms
 from robustnas.attacks.base import ATTACKS, Target
 from robustnas.attacks.composite import Chain, Composite, best_untried_order, sinkhorn
-from robustnas.core.borrowing import seeded
+from robustnas.core.isolation import seeded
 from tests.oracles.attacks import SEMANTIC, norm_attack
 from tests.oracles.resnets import Pretrained, ResNet2B
 from tests.support import patterned

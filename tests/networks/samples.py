@@ -6,7 +6,7 @@ import torch
 from torch import nn
 
 import robustnas
-from robustnas.core.borrowing import seeded
+from robustnas.core.isolation import seeded
 from robustnas.networks.native.library import native_available
 from robustnas.spaces.base import SPACES
 

@@ -8,7 +8,7 @@ import torch
 from torch import nn
 
 from robustnas import UsageError
-from robustnas.networks.exported import read_pt2
+from robustnas.models.exported import read_pt2
 from robustnas.networks.weights import load_strictly, read_state, read_tensor_file, write_tensor_file
 from tests.support import Trap, same_weights
 

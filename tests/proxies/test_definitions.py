@@ -10,7 +10,7 @@ import torch.nn.functional as F
 from torch import nn
 
 import robustnas
-from robustnas.core.borrowing import seeded
+from robustnas.core.isolation import seeded
 from robustnas.core.records import log_rank_sums
 from robustnas.proxies.base import PROXIES, Subject
 from robustnas.proxies.scoring import guarded

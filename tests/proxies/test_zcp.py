@@ -6,7 +6,7 @@ import torch
 from torch import nn
 
 import robustnas
-from robustnas.core.borrowing import seeded
+from robustnas.core.isolation import seeded
 from robustnas.spaces.catalogue import tidy_arch
 from robustnas.spaces.genotype import parse_genotype
 from tests.oracles.darts import PlainDarts

@@ -10,7 +10,7 @@ import torch
 import torch.nn.functional as F
 
 import robustnas
-from robustnas.core.borrowing import seeded
+from robustnas.core.isolation import seeded
 from robustnas.training import loop
 from robustnas.training.batches import augment
 from robustnas.training.learner import Learner

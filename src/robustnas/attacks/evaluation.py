@@ -10,9 +10,9 @@ from torch import Tensor
 
 from robustnas.attacks.base import Attack, Clean, Target, is_correct, per_image
 from robustnas.attacks.masking import model_warnings, result_warnings
-from robustnas.core.borrowing import check_logits, seeded
 from robustnas.core.devices import in_chunks
 from robustnas.core.errors import MeasurementError
+from robustnas.core.isolation import check_logits, seeded
 from robustnas.core.seeds import derive_seed
 from robustnas.core.version import versions
 from robustnas.networks.frozen import Classifier

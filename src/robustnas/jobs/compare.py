@@ -13,10 +13,10 @@ from robustnas.core.files import jsonable, write_atomically
 from robustnas.core.progress import progress
 from robustnas.data.dataset import Split
 from robustnas.data.loading import DEFAULT_DATA, Data, load_data
+from robustnas.evaluation.streaming import evaluate_split, first_images
 from robustnas.execution.pool import Lost
 from robustnas.execution.resources import Resources
-from robustnas.jobs.architectures import resolve_archs, skeleton_for
-from robustnas.jobs.measuring import evaluate_split, first_images
+from robustnas.models.architectures import resolve_archs, skeleton_for
 from robustnas.proxies.scoring import failure_cause
 from robustnas.reports.tables import FORMATS, comparison_table
 from robustnas.runs.folder import CHECKPOINT, MODEL, default_folder, open_run

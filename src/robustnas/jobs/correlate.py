@@ -13,9 +13,9 @@ from robustnas.core.settings import split_names
 from robustnas.data.loading import DEFAULT_DATA, Data, load_data
 from robustnas.evaluators.proxy import ArchScorer
 from robustnas.execution.resources import Resources
-from robustnas.jobs.architectures import skeleton_for
 from robustnas.jobs.report import report
 from robustnas.jobs.score import ScoreRow, create_proxies, score_rows, scoring_settings
+from robustnas.models.architectures import skeleton_for
 from robustnas.runs.folder import REPORT, open_run
 from robustnas.tables.agreement import Agreement, Values, agreement, nearly_constant
 from robustnas.tables.loading import load_table

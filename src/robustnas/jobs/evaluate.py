@@ -16,15 +16,15 @@ from robustnas.attacks.evaluation import (
 )
 from robustnas.attacks.suites import choose_attacks
 from robustnas.core import limits
-from robustnas.core.borrowing import check_batch, placement
 from robustnas.core.devices import in_chunks
 from robustnas.core.errors import RobustnessWarning, check_range
 from robustnas.core.files import write_atomically
+from robustnas.core.isolation import check_batch, placement
 from robustnas.core.seeds import derive_seed
 from robustnas.data.loading import DEFAULT_DATA, Data
+from robustnas.evaluation.streaming import draw_examples, evaluate_split, first_images, stream, weights_digest
 from robustnas.execution.resources import Resources
-from robustnas.jobs.measuring import draw_examples, evaluate_split, first_images, stream, weights_digest
-from robustnas.jobs.models import Channels, ModelSource, labelled_for, open_models
+from robustnas.models.sources import Channels, ModelSource, labelled_for, open_models
 from robustnas.networks.frozen import frozen
 from robustnas.runs.folder import EXAMPLES, open_run
 from robustnas.runs.journal import Journal

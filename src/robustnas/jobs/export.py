@@ -13,8 +13,8 @@ from robustnas.data.dataset import to_floats
 from robustnas.data.folders import pictures_under
 from robustnas.data.pictures import UnreadablePictureError, decode
 from robustnas.execution.resources import Resources
-from robustnas.jobs.models import Model, whole_model
-from robustnas.networks.exported import read_onnx, write_exported
+from robustnas.models.exported import read_onnx, write_exported
+from robustnas.models.sources import Model, whole_model
 from robustnas.networks.graph import Shape
 
 _BATCH = 32

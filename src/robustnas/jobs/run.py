@@ -18,8 +18,8 @@ from robustnas.core.progress import log
 from robustnas.core.seeds import derive_rng
 from robustnas.data.dataset import Dataset
 from robustnas.data.loading import DEFAULT_DATA, Data, load_data
+from robustnas.evaluation.streaming import draw_examples, evaluate_split
 from robustnas.execution.resources import Resources
-from robustnas.jobs.measuring import draw_examples, evaluate_split
 from robustnas.jobs.presets import Preset, choose_preset, sized_recipe
 from robustnas.jobs.refine import race
 from robustnas.jobs.report import report

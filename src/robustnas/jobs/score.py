@@ -7,8 +7,8 @@ from pathlib import Path
 
 from torch import Tensor, nn
 
-from robustnas.core.borrowing import check_batch, check_logits, placement
 from robustnas.core.errors import RobustnessWarning, UsageError
+from robustnas.core.isolation import check_batch, check_logits, placement
 from robustnas.core.progress import progress
 from robustnas.core.records import log_rank_sums
 from robustnas.core.settings import split_names
@@ -17,7 +17,7 @@ from robustnas.data.loading import DEFAULT_DATA, Data, load_data
 from robustnas.evaluators.proxy import ArchScorer
 from robustnas.execution.pool import Lost
 from robustnas.execution.resources import Resources
-from robustnas.jobs.architectures import resolve_arch, resolve_archs, skeleton_for
+from robustnas.models.architectures import resolve_arch, resolve_archs, skeleton_for
 from robustnas.proxies.base import PROXIES, PopulationProxy, Proxy, Subject
 from robustnas.proxies.scoring import Scores, guarded
 from robustnas.runs.folder import RunFolder, open_run

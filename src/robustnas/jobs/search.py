@@ -17,11 +17,11 @@ from robustnas.core.settings import parse_spec
 from robustnas.data.dataset import Dataset
 from robustnas.data.loading import DEFAULT_DATA, Data, load_data
 from robustnas.execution.resources import Resources
-from robustnas.jobs.architectures import skeleton_for
 from robustnas.jobs.presets import Preset, choose_preset
 from robustnas.jobs.score import score_archs
 from robustnas.jobs.search_loop import SearchLoop
 from robustnas.jobs.search_setup import Context, EvaluatorOptions, guess_space, latency_meter, space_name
+from robustnas.models.architectures import skeleton_for
 from robustnas.proxies.base import PROXIES
 from robustnas.runs.folder import open_run
 from robustnas.runs.journal import Journal

@@ -10,9 +10,9 @@ from robustnas.attacks.suites import at_radius, choose_attacks
 from robustnas.core.files import write_atomically
 from robustnas.core.settings import split_names
 from robustnas.data.loading import DEFAULT_DATA, Data, load_data
+from robustnas.evaluation.streaming import evaluate_split, first_images
 from robustnas.execution.resources import Resources
-from robustnas.jobs.architectures import resolve_arch, skeleton_for
-from robustnas.jobs.measuring import evaluate_split, first_images
+from robustnas.models.architectures import resolve_arch, skeleton_for
 from robustnas.runs.folder import CHECKPOINT, MODEL, open_run
 from robustnas.runs.journal import Journal
 from robustnas.spaces.base import Skeleton

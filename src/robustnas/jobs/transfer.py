@@ -16,15 +16,15 @@ from robustnas.attacks.evaluation import (
     wilson_interval,
 )
 from robustnas.attacks.masking import OVERSTATED, clearly_lower
-from robustnas.core.borrowing import seeded
 from robustnas.core.errors import UsageError
+from robustnas.core.isolation import seeded
 from robustnas.core.progress import progress
 from robustnas.core.seeds import derive_seed
 from robustnas.data.dataset import Split
 from robustnas.data.loading import DEFAULT_DATA, Data
+from robustnas.evaluation.streaming import first_images, weights_digest
 from robustnas.execution.resources import Resources
-from robustnas.jobs.measuring import first_images, weights_digest
-from robustnas.jobs.models import Channels, ModelSource, labelled_for, open_models
+from robustnas.models.sources import Channels, ModelSource, labelled_for, open_models
 from robustnas.networks.frozen import Classifier, frozen
 from robustnas.runs.folder import open_run
 from robustnas.runs.journal import Journal

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 from torch import Tensor, nn
 
-from robustnas.core.borrowing import evaluating
+from robustnas.core.isolation import evaluating
 from robustnas.networks.folded import FoldedNetwork
 from robustnas.networks.graph import WEIGHTED, Graph, Layer
 from robustnas.networks.native.engine import NativeNetwork

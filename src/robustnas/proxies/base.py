@@ -10,8 +10,8 @@ from typing import Any, ClassVar, TypeVar
 import torch
 from torch import Tensor, nn
 
-from robustnas.core.borrowing import seeded
 from robustnas.core.errors import UsageError
+from robustnas.core.isolation import seeded
 from robustnas.core.records import log_rank_sums
 from robustnas.core.registry import Registry
 from robustnas.core.seeds import derive_seed

@@ -6,8 +6,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import TypeVar
 
-from robustnas.core.borrowing import evaluating, seeded
 from robustnas.core.errors import MeasurementError, UsageError, first_line
+from robustnas.core.isolation import evaluating, seeded
 from robustnas.networks.network import Network
 from robustnas.proxies.base import PopulationProxy, Proxy, Subject
 

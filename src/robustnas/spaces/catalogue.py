@@ -6,8 +6,8 @@ from importlib import resources
 from typing import NamedTuple
 
 from robustnas.core import limits
-from robustnas.core.borrowing import seeded
 from robustnas.core.errors import UsageError, excerpt, unknown
+from robustnas.core.isolation import seeded
 from robustnas.core.registry import fold_name
 from robustnas.networks.graph import Graph
 from robustnas.networks.network import Network

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from robustnas.core.borrowing import seeded
+from robustnas.core.isolation import seeded
 from robustnas.networks.graph import WEIGHTED
 from robustnas.networks.native.training import NativeTraining
 from robustnas.networks.network import LayerTree, Network, make_module

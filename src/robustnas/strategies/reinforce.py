@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from robustnas.core.borrowing import seeded
+from robustnas.core.isolation import seeded
 from robustnas.core.settings import Amount, Count
 from robustnas.spaces.base import Genes
 from robustnas.strategies.base import STRATEGIES, Plan, Problem, Strategy, requests_for, standard_ranks

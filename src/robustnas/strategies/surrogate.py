@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import nn
 
-from robustnas.core.borrowing import seeded
+from robustnas.core.isolation import seeded
 from robustnas.core.records import Outcome
 from robustnas.strategies.base import standard_ranks
 from robustnas.strategies.domain import Domain

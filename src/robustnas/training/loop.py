@@ -11,8 +11,8 @@ import numpy as np
 import torch
 
 from robustnas.attacks.evaluation import accuracies_on, default_batch_size
-from robustnas.core.borrowing import seeded
 from robustnas.core.errors import MeasurementError
+from robustnas.core.isolation import seeded
 from robustnas.core.progress import log, progress
 from robustnas.core.seeds import derive_rng, derive_seed
 from robustnas.data.dataset import Indices, Split

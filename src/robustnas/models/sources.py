@@ -12,14 +12,14 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from robustnas.core.borrowing import seeded
 from robustnas.core.devices import choose_device
 from robustnas.core.errors import UsageError, excerpt, first_line, some
+from robustnas.core.isolation import seeded
 from robustnas.data.dataset import Dataset, Split
 from robustnas.data.decoded import label_key
 from robustnas.data.loading import Data, load_data
-from robustnas.jobs.architectures import is_path, resolve_arch, skeleton_for
-from robustnas.networks.exported import read_pt2
+from robustnas.models.architectures import is_path, resolve_arch, skeleton_for
+from robustnas.models.exported import read_pt2
 from robustnas.networks.graph import Shape
 from robustnas.networks.network import Network
 from robustnas.networks.weights import load_strictly, read_state

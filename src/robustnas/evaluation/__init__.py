@@ -1,0 +1,1 @@
+"""Accuracy under attack, streamed over a set of images."""

@@ -1,0 +1,1 @@
+"""Models as users name them: loading, saving and export."""
