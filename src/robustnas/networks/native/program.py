@@ -273,18 +273,30 @@ def _forward_op(layer: Layer) -> Op:
     return {"relu": Op.RELU, "max_pool": Op.MAXIMUM}.get(layer.kind, Op.AVERAGE)
 
 
+def _covered(graph: Graph, layer: Layer) -> bool:
+    sources = [graph.layers[x].shape for x in layer.inputs]
+    odd = layer.kernel[0] % 2 == 1 and layer.kernel[1] % 2 == 1
+    if layer.kind == "conv" and layer.depthwise:
+        square = layer.kernel[0] == layer.kernel[1] and layer.stride in ((1, 1), (2, 2))
+        centred = layer.padding == (layer.dilation * (layer.kernel[0] // 2),) * 2
+        return odd and square and centred and layer.shape[0] == sources[0][0]
+    if layer.kind == "conv":
+        return getattr(layer, "groups", 1) == 1 and (odd or layer.kernel == sources[0][1:])
+    if layer.kind in ("avg_pool", "max_pool"):
+        small = layer.kind == "avg_pool" or layer.kernel[0] * layer.kernel[1] <= 16
+        return small and (odd or layer.kernel == layer.stride)
+    if layer.kind == "adaptive_pool":
+        return layer.shape[1:] == (1, 1) and layer.kernel == sources[0][1:]
+    if layer.kind == "linear":
+        return sources[0][1:] == (1, 1)
+    if layer.kind == "add":
+        return all(shape == layer.shape for shape in sources)
+    return layer.kind in ("norm", "relu", "concat", "zero")
+
+
 def compilable(graph: Graph) -> bool:
     """Whether the kernels cover every layer that `graph` runs in eval mode."""
-    for step in graph.eval_steps:
-        layer = graph.layers[step.position]
-        if (
-            layer.kind == "noise"
-            or (layer.kind == "adaptive_pool" and layer.shape[1:] != (1, 1))
-            or (layer.kind == "max_pool" and layer.kernel[0] * layer.kernel[1] > 16)
-            or (layer.depthwise and (layer.stride[0] > 2 or layer.kernel[0] % 2 == 0))
-        ):
-            return False
-    return graph.connected
+    return graph.connected and all(_covered(graph, graph.layers[step.position]) for step in graph.eval_steps)
 
 
 @functools.lru_cache(maxsize=2)
