@@ -8,18 +8,12 @@ import torch
 from threadpoolctl import threadpool_limits
 
 from robustnas.core.devices import torch_threads
+from robustnas.core.failures import Lost as Lost
 
 Task = Callable[[Any, torch.device], Any]
 """Measures one item on a device. It is sent to each worker once, with any images and weights it holds."""
 
 ATTEMPTS = 3
-
-
-@dataclass(frozen=True)
-class Lost:
-    """Stands for the result of an item whose worker died on every attempt."""
-
-    cause: str
 
 
 class Pool(Protocol):
@@ -28,7 +22,7 @@ class Pool(Protocol):
         """How many items can run at once."""
 
     def map(self, items: Sequence[Any]) -> Iterator[tuple[int, Any]]:
-        """Each item's place and result, as they finish. An exception in the task is raised here."""
+        """Each item's index and result, as they finish. An exception in the task is raised here."""
 
     def close(self) -> None: ...
 
@@ -52,8 +46,8 @@ class InlinePool:
     size: int = 1
 
     def map(self, items: Sequence[Any]) -> Iterator[tuple[int, Any]]:
-        for place, item in enumerate(items):
-            yield place, perform(self.task, item, self.device, self.threads)
+        for index, item in enumerate(items):
+            yield index, perform(self.task, item, self.device, self.threads)
 
     def close(self) -> None:
         pass

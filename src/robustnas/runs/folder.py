@@ -60,6 +60,16 @@ class RunFolder:
             )
         return cls(path, manifest["kind"], manifest["settings"], manifest)
 
+    @property
+    def identity(self) -> str:
+        """A digest of the settings that the folder was started with, which its journals repeat."""
+        return str(self.manifest.get("identity") or digest(self.kind, self.settings)[:16])
+
+    @property
+    def has_checksums(self) -> bool:
+        """False for a folder that release 0.1 started."""
+        return bool(self.manifest.get("checksums"))
+
     def result(self) -> dict[str, Any] | None:
         """What the command returned, if it has finished."""
         return _read_json(self.path / RESULT) if (self.path / RESULT).exists() else None
@@ -96,7 +106,8 @@ def open_run(out: str | Path | None, kind: str, settings: Mapping[str, object]) 
                 raise UsageError(
                     f"{path} is not a run folder, but holds {some(taken)}. Choose another --out."
                 )
-            manifest = {"format": FORMAT, "kind": kind, "settings": settings}
+            manifest = {"format": FORMAT, "kind": kind, "settings": settings, "checksums": True}
+            manifest["identity"] = digest(kind, jsonable(settings))[:16]
             write_json(path / MANIFEST, {**manifest, "command": _command(), "versions": versions()})
         folder = RunFolder.read(path)
         _refuse_other_settings(folder, kind, jsonable(settings))

@@ -1,0 +1,112 @@
+"""Why a candidate has no figure, and whether the candidate or the machine is to blame."""
+
+import errno
+import re
+import sys
+import traceback
+from dataclasses import dataclass
+from pathlib import Path
+
+from robustnas.core.errors import MeasurementError, RobustNASError, UsageError, first_line
+
+_MACHINE = "the machine failed: "
+# Release 0.1 recorded only the exception's name and first line, so its causes are known by their text.
+_OUT_OF_MEMORY = re.compile(
+    r"\w*MemoryError\b|\w*Error: .*(out of memory|can't allocate memory|not enough memory|bad_alloc"
+    r"|ALLOC_FAILED|Cannot allocate memory)"
+)
+_DEVICE_ERROR = re.compile(
+    r"(Accelerator|Cuda|DistBackend)Error\b|RuntimeError: .*(CUDA (driver )?error|cuDNN error|HIP error"
+    r"|NCCL error|CUBLAS_STATUS|CUDNN_STATUS)"
+)
+_DEAD_WORKER = re.compile(r"its worker (died|was lost)")
+_EXHAUSTED = (errno.ENOMEM, errno.ENOSPC, errno.EDQUOT, errno.EIO, errno.EMFILE, errno.ENFILE)
+_NOT_PLUG_INS = {"robustnas", "torch", "numpy", "scipy", "pydantic", "pyautoattack", *sys.stdlib_module_names}
+
+
+class MachineError(RobustNASError):
+    """Memory or a device failed. The same work may succeed when the command is repeated."""
+
+
+@dataclass(frozen=True)
+class Lost:
+    """Stands for the result of an item whose worker died on every attempt."""
+
+    cause: str
+
+
+class TracedCause(str):
+    """A cause of one line, which carries its traceback from a worker to the journal."""
+
+    traceback = ""
+
+
+def _summary(error: BaseException) -> str:
+    return f"{type(error).__name__}: {first_line(error)}"
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    """On the CPU and on MPS, PyTorch raises a plain RuntimeError for this."""
+    return isinstance(error, MemoryError) or bool(_OUT_OF_MEMORY.match(_summary(error)))
+
+
+def is_machine_error(error: BaseException) -> bool:
+    """Whether `error`, or one that it was raised from, is a lack of memory or a fault of a device or disk."""
+    if isinstance(error, MachineError) or is_out_of_memory(error) or _DEVICE_ERROR.match(_summary(error)):
+        return True
+    if isinstance(error, OSError) and error.errno in _EXHAUSTED:
+        return True
+    return error.__cause__ is not None and is_machine_error(error.__cause__)
+
+
+def blames_machine(cause: str | None) -> bool:
+    """Whether a recorded cause says nothing about the candidate, so that a resume tries it again."""
+    if cause is None:
+        return False
+    patterns = (_OUT_OF_MEMORY, _DEVICE_ERROR, _DEAD_WORKER)
+    return cause.startswith(_MACHINE) or any(pattern.match(cause) for pattern in patterns)
+
+
+def failure_cause(error: Exception) -> str:
+    """The cause to record for a candidate. A user's mistake is not the candidate's, so it is raised."""
+    if is_machine_error(error):
+        return _MACHINE + _summary(error)
+    if isinstance(error, UsageError):
+        raise error
+    if isinstance(error, MeasurementError):
+        return str(error)
+    places = [
+        f"{Path(frame.f_code.co_filename).name}, line {line}"
+        for frame, line in traceback.walk_tb(error.__traceback__)
+        if frame.f_globals.get("__name__", "").partition(".")[0] not in _NOT_PLUG_INS
+    ]
+    if not places:
+        return _summary(error)
+    cause = TracedCause(f"{_summary(error)} ({places[-1]})")
+    cause.traceback = "".join(traceback.format_exception(error))
+    return cause
+
+
+def machine_advice(error: BaseException) -> str:
+    """The message for a machine's error that stops a whole command."""
+    if isinstance(error, MachineError):
+        return str(error)
+    if is_out_of_memory(error):
+        return (
+            f"Memory ran out ({first_line(error)}). Finished work is kept. Free some memory or lower "
+            "--workers and repeat the command, or start again with a smaller batch, network or image size."
+        )
+    return (
+        f"The device or disk failed ({first_line(error)}). Finished work is kept: repeat the command, "
+        "with another --device if it fails again."
+    )
+
+
+def incomplete_warnings(count: int) -> list[str]:
+    """What a result says when the machine kept `count` of its candidates from being measured."""
+    if not count:
+        return []
+    return [
+        f"The ranking is incomplete: {count} could not be measured because memory, a worker or a device "
+        "failed. Repeat the command with the same --out, and perhaps fewer --workers, to try them again."
+    ]
