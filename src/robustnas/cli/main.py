@@ -1,15 +1,17 @@
 """The `robustnas` command, and its exit statuses."""
 
 import errno
+import io
 import os
 import sys
 from typing import Annotated, NoReturn
 
 import typer
 
-from robustnas.cli import attacking, delivering, scoring, searching, training
+from robustnas.cli.commands import add_command
 from robustnas.core.errors import RobustNASError, UsageError
 from robustnas.core.version import VERSION
+from robustnas.options.commands import COMMANDS
 
 app = typer.Typer(
     help="Find, train, attack and export neural networks that stand up to adversarial attack.",
@@ -18,22 +20,8 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (
-    searching.run,
-    searching.search,
-    scoring.score,
-    training.train,
-    attacking.evaluate,
-    attacking.transfer,
-    training.compare,
-    scoring.correlate,
-    searching.analyze,
-    delivering.export,
-    delivering.predict,
-    delivering.report,
-):
-    app.command()(command)
-app.command("list")(delivering.list_names)
+for options in COMMANDS:
+    add_command(app, options)
 
 
 def _print_version(wanted: bool) -> None:
@@ -60,6 +48,10 @@ def main(arguments: list[str] | None = None) -> None:
     """Exits with 2 for a user's mistake, 1 for any other failure, and 130 when interrupted."""
     # Idle OpenMP threads spin for milliseconds, which starves our own threads and any other process.
     os.environ.setdefault("GOMP_SPINCOUNT", "3000")
+    for stream in (sys.stdout, sys.stderr):
+        # A Windows code page lacks l∞ and τ, and a file's name may not be text at all.
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace" if stream is sys.stderr else "replace")
     command = typer.main.get_command(app)
     # Importing rich's renderer would be most of the time of `robustnas --help`. Subcommands keep it.
     vars(command)["rich_markup_mode"] = None

@@ -1,34 +1,11 @@
-"""Calls a job with a command's options, and prints its result as JSON or for reading."""
+"""The tables and lines that several commands print."""
 
-import json
-import sys
-from collections.abc import Callable, Iterable
-from contextlib import redirect_stdout
 from typing import Any
 
-import robustnas
+from robustnas.reports.tables import evaluation_table
 
 Result = dict[str, Any]
 _LONGEST_ALIGNED = 44
-
-
-def perform(job: str, options: dict[str, Any], summary: Callable[[Result], Iterable[str]]) -> None:
-    """`options` are the job's arguments, and `as_json`."""
-    from robustnas.core.files import jsonable
-    from robustnas.core.progress import log, show_progress
-    from robustnas.training.ranks import is_follower
-
-    as_json = options.pop("as_json")
-    if not is_follower():
-        show_progress()
-    with redirect_stdout(sys.stderr):  # a user's model or plug-in may print
-        result = jsonable(getattr(robustnas, job)(**options))
-    if is_follower():
-        return
-    for warning in result.get("warnings", ()):
-        if not warning.startswith("Skipped "):  # those were named as the data was read
-            log.warning("%s", warning)
-    print(json.dumps(result, allow_nan=False) if as_json else "\n".join(summary(result)))
 
 
 def aligned(rows: list[list[str]]) -> list[str]:
@@ -38,8 +15,6 @@ def aligned(rows: list[list[str]]) -> list[str]:
 
 
 def evaluation_lines(evaluation: Result) -> list[str]:
-    from robustnas.reports.tables import evaluation_table
-
     return [
         *aligned(evaluation_table(evaluation)),
         f"Measured on {evaluation['images']:,} test images.",

@@ -3,8 +3,9 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from robustnas.core import limits
-from robustnas.core.errors import UsageError, check_range
+from robustnas.core.errors import UsageError
+from robustnas.options.analyze import AnalyzeOptions
+from robustnas.options.base import job
 from robustnas.reports.searches import OperationUse, operation_use, read_search
 from robustnas.runs.folder import RunFolder
 
@@ -18,15 +19,17 @@ class Analysis:
     warnings: list[str]
 
 
-def analyze(folder: str | Path, *, top: int | None = None) -> Analysis:
+@job(AnalyzeOptions)
+def analyze(options: AnalyzeOptions) -> Analysis:
     """Compare the `top` networks, by default the best tenth, with all that the search tried."""
-    check_range("--top", top, 1, limits.BUDGET)
-    run = RunFolder.read(Path(folder))
+    run = RunFolder.read(Path(options.folder))
     search = run if run.kind == "search" else run.stage("search")
     record = read_search(search) if search else None
     if record is None or not record.exact_ranking:
-        raise UsageError(f"{folder} holds no search with a scored candidate. Give the --out folder of one.")
-    wanted = top or record.default_top
+        raise UsageError(
+            f"{options.folder} holds no search with a scored candidate. Give the --out folder of one."
+        )
+    wanted = options.top or record.default_top
     best = record.exact_ranking[:wanted]
     cells = operation_use([outcome.arch for outcome in best], [outcome.arch for outcome in record.candidates])
     if not cells:

@@ -1,6 +1,5 @@
 """Several architectures under one recipe and one suite."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -12,11 +11,13 @@ from robustnas.core.errors import UsageError
 from robustnas.core.files import jsonable, write_atomically
 from robustnas.core.progress import progress
 from robustnas.data.dataset import Split
-from robustnas.data.loading import DEFAULT_DATA, Data, load_data
+from robustnas.data.loading import load_data
 from robustnas.evaluation.streaming import evaluate_split, first_images
 from robustnas.execution.pool import Lost
 from robustnas.execution.resources import Resources
 from robustnas.models.architectures import resolve_archs, skeleton_for
+from robustnas.options.base import job
+from robustnas.options.compare import CompareOptions
 from robustnas.proxies.scoring import failure_cause
 from robustnas.reports.tables import FORMATS, comparison_table
 from robustnas.runs.folder import CHECKPOINT, MODEL, default_folder, open_run
@@ -26,7 +27,7 @@ from robustnas.spaces.catalogue import cost_of
 from robustnas.spaces.saved import model_bytes
 from robustnas.training.fitting import Fitter
 from robustnas.training.ranks import Ranks
-from robustnas.training.recipes import Recipe, load_recipe
+from robustnas.training.recipes import load_recipe
 
 
 @dataclass(frozen=True)
@@ -77,45 +78,41 @@ class _Contest:
         return replace(row, warnings=warnings), model_bytes(network, fitter.card(row.arch))
 
 
-def compare(
-    archs: Sequence[str | Path],
-    *,
-    out: str | Path | None = None,
-    data: Data = DEFAULT_DATA,
-    recipe: str | Path | Recipe = "fast",
-    epochs: int | None = None,
-    attacks: str | Sequence[str] | None = None,
-    suite: str | None = None,
-    images: int | None = None,
-    image_size: int | str | None = None,
-    cells: int | None = None,
-    channels: int | None = None,
-    seed: int = 0,
-    device: str | None = None,
-    workers: int | None = None,
-    ray: str | None = None,
-) -> CompareResult:
+@job(CompareOptions)
+def compare(options: CompareOptions) -> CompareResult:
     """Train each architecture, attack it, and write the table as Markdown, CSV and LaTeX."""
-    texts, chosen = resolve_archs(archs), choose_attacks(attacks, suite)
+    texts, chosen = resolve_archs(options.archs), choose_attacks(options.attacks, options.suite)
     if not texts:
         raise UsageError("Give at least one architecture.")
-    resources, training = Resources(device, workers, ray), load_recipe(recipe, epochs=epochs)
-    dataset = load_data(data, image_size=image_size)
-    skeletons = [skeleton_for(arch, dataset, cells, channels) for arch in archs]
-    test = first_images(dataset.test, images)[0]
-    fitter = Fitter.of(dataset, skeletons[0], training, seed)
+    resources, training = (
+        Resources(options.device, options.workers, options.ray),
+        load_recipe(options.recipe, epochs=options.epochs),
+    )
+    dataset = load_data(options.data, image_size=options.image_size)
+    skeletons = [skeleton_for(arch, dataset, options.cells, options.channels) for arch in options.archs]
+    test = first_images(dataset.test, options.images)[0]
+    fitter = Fitter.of(dataset, skeletons[0], training, options.seed)
     entrants = [
         CompareRow(str(name), fitter.card(text).arch, *cost_of(text, skeleton)[:2])
-        for name, text, skeleton in zip(archs, texts, skeletons, strict=True)
+        for name, text, skeleton in zip(options.archs, texts, skeletons, strict=True)
     ]
-    contest = _Contest(fitter.portable(), test.in_memory(), chosen) if ray else _Contest(fitter, test, chosen)
-    settings = {"archs": texts, "skeletons": skeletons, "recipe": training, "attacks": list(chosen.items())}
-    settings |= {"data": dataset.identity(), "images": len(test), "seed": seed}
-    with open_run(out or default_folder("compare", settings), "compare", settings) as folder:
+    contest = (
+        _Contest(fitter.portable(), test.in_memory(), chosen)
+        if options.ray
+        else _Contest(fitter, test, chosen)
+    )
+    settings: dict[str, object] = {
+        "archs": texts,
+        "skeletons": skeletons,
+        "recipe": training,
+        "attacks": list(chosen.items()),
+    }
+    settings = options.identity(settings | {"data": dataset.identity(), "images": len(test)})
+    with open_run(options.out or default_folder("compare", settings), "compare", settings) as folder:
         journal, homes = Journal(folder.path), [folder.path / f"model-{n + 1}" for n in range(len(texts))]
         rows = {record["place"]: CompareRow(**record["row"]) for record in journal.records()}
         missing = [place for place in range(len(texts)) if place not in rows]
-        items = [(entrants[n], skeletons[n], None if ray else homes[n] / CHECKPOINT) for n in missing]
+        items = [(entrants[n], skeletons[n], None if options.ray else homes[n] / CHECKPOINT) for n in missing]
         with (
             resources.pool(contest, len(items), wide=True) as pool,
             progress("Comparing", len(texts), len(rows)) as advance,

@@ -1,21 +1,21 @@
 """How well proxies rank a benchmark's known results."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
-from robustnas.core import limits
-from robustnas.core.errors import UsageError, check_range
+from robustnas.core.errors import UsageError
 from robustnas.core.seeds import digest
 from robustnas.core.settings import split_names
-from robustnas.data.loading import DEFAULT_DATA, Data, load_data
+from robustnas.data.loading import load_data
 from robustnas.evaluators.proxy import ArchScorer
 from robustnas.execution.resources import Resources
 from robustnas.jobs.report import report
 from robustnas.jobs.score import ScoreRow, create_proxies, score_rows, scoring_settings
 from robustnas.models.architectures import skeleton_for
+from robustnas.options.base import job
+from robustnas.options.correlate import CorrelateOptions
 from robustnas.runs.folder import REPORT, open_run
 from robustnas.tables.agreement import Agreement, Values, agreement, nearly_constant
 from robustnas.tables.loading import load_table
@@ -35,48 +35,34 @@ class CorrelationResult:
     """The page with the scatter plots, if there is an output folder."""
 
 
-def correlate(
-    table: str | Path,
-    target: str | Sequence[str],
-    proxy: str | Sequence[str] = "default",
-    *,
-    data: Data = DEFAULT_DATA,
-    sample: int | None = None,
-    sweep: str | None = None,
-    image_size: int | str | None = None,
-    cells: int | None = None,
-    channels: int | None = None,
-    out: str | Path | None = None,
-    seed: int = 0,
-    device: str | None = None,
-    workers: int | None = None,
-    ray: str | None = None,
-) -> CorrelationResult:
+@job(CorrelateOptions)
+def correlate(options: CorrelateOptions) -> CorrelationResult:
     """Score the table's networks, or a seeded `sample` of them, and compare with each target column.
 
     `sweep`, such as "t=5e4,5e6", repeats each proxy at each value of one setting.
     """
-    check_range("The sample size", sample, 2, limits.TABLE_ROWS)
-    proxies = create_proxies([*_swept(split_names(proxy, "proxy"), sweep), "params"])
-    resources, known = Resources(device, workers, ray), load_table(table)
-    columns = {name: known.column(name) for name in split_names(target, "target column")}
+    proxies = create_proxies([*_swept(split_names(options.proxy, "proxy"), options.sweep), "params"])
+    resources, known = Resources(options.device, options.workers, options.ray), load_table(options.table)
+    columns = {name: known.column(name) for name in split_names(options.target, "target column")}
     complete = np.flatnonzero(~np.isnan(list(columns.values())).any(axis=0))
     if len(complete) < 2:
-        raise UsageError(f"{table} needs two or more rows with a value in every target column.")
+        raise UsageError(f"{options.table} needs two or more rows with a value in every target column.")
     # Ordering by a hash makes the sample, the ties and the intervals independent of the file's row order.
-    order = sorted(complete, key=lambda r: (digest(seed, known.archs[r]), [c[r] for c in columns.values()]))
-    chosen = order[:sample]
+    order = sorted(
+        complete, key=lambda r: (digest(options.seed, known.archs[r]), [c[r] for c in columns.values()])
+    )
+    chosen = order[: options.sample]
     archs = [known.archs[row] for row in chosen]
     targets = {name: column[chosen] for name, column in columns.items()}
-    dataset = load_data(data, image_size=image_size)
-    skeleton = skeleton_for(None, dataset, cells, channels)
-    settings = scoring_settings(proxies, dataset, skeleton, seed) | {
+    dataset = load_data(options.data, image_size=options.image_size)
+    skeleton = skeleton_for(None, dataset, options.cells, options.channels)
+    settings = scoring_settings(proxies, dataset, skeleton, options.seed) | {
         "archs": digest(archs),
         "targets": list(targets),
     }
-    with open_run(out, "correlate", settings) as folder:
+    with open_run(options.out, "correlate", options.identity(settings)) as folder:
         rows = score_rows(
-            archs, ArchScorer(proxies, dataset.train, skeleton, seed), skeleton, folder, resources
+            archs, ArchScorer(proxies, dataset.train, skeleton, options.seed), skeleton, folder, resources
         )
         results = {}
         for name, values in targets.items():
@@ -98,11 +84,17 @@ def correlate(
         }
         first = next(iter(results))
         result = CorrelationResult(
-            len(rows), first, results[first], results, warnings, points, Path(out) / REPORT if out else None
+            len(rows),
+            first,
+            results[first],
+            results,
+            warnings,
+            points,
+            Path(options.out) / REPORT if options.out else None,
         )
         folder.save_result(result)
-        if out:
-            report(out)
+        if options.out:
+            report(options.out)
     return result
 
 

@@ -1,6 +1,6 @@
 """Delivering a trained model: exporting it, and classifying picture files with it."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -16,6 +16,9 @@ from robustnas.execution.resources import Resources
 from robustnas.models.exported import read_onnx, write_exported
 from robustnas.models.sources import Model, whole_model
 from robustnas.networks.graph import Shape
+from robustnas.options.base import job
+from robustnas.options.export import ExportOptions
+from robustnas.options.predict import PredictOptions
 
 _BATCH = 32
 
@@ -51,36 +54,36 @@ def _image_shape(model: Model, name: str | Path) -> Shape:
     return model.image_shape
 
 
-def export(model: str | Path, out: str | Path) -> ExportResult:
+@job(ExportOptions)
+def export(options: ExportOptions) -> ExportResult:
     """Write MODEL as `.onnx` or `.pt2`, with its normalisation, its class names and a variable batch size."""
-    path = Path(out)
+    path = Path(options.out)
     if path.suffix.lower() not in (".onnx", ".pt2") or path.is_dir():
         raise UsageError(f"Give a file that ends in .onnx or .pt2 as --out, not {path}.")
-    loaded = whole_model(model, torch.device("cpu"))
-    shape = _image_shape(loaded, model)
+    loaded = whole_model(options.model, torch.device("cpu"))
+    shape = _image_shape(loaded, options.model)
     details = {"classes": loaded.classes, "image_shape": shape, "cropped": loaded.cropped}
     return ExportResult(path, loaded.classes, shape, write_exported(loaded.module, shape, path, details))
 
 
-def predict(
-    model: str | Path, images: Sequence[str | Path], *, device: str | None = None, workers: int | None = None
-) -> PredictResult:
+@job(PredictOptions)
+def predict(options: PredictOptions) -> PredictResult:
     """Classify picture files, or all the pictures under folders, read as they were for training."""
     paths = [
         str(file)
-        for given in images
+        for given in options.images
         for file in (pictures_under(Path(given)) if Path(given).is_dir() else [given])
     ]
     predictions: list[Prediction] = []
-    with Resources(device, workers).here() as place:
+    with Resources(options.device, options.workers).here() as place:
         classifier: Callable[[Tensor], Tensor]
-        if str(model).lower().endswith(".onnx"):
-            classifier, details = read_onnx(Path(model))
+        if str(options.model).lower().endswith(".onnx"):
+            classifier, details = read_onnx(Path(options.model))
             loaded = Model.described(nn.Identity(), details)
         else:
-            loaded = whole_model(model, place)
+            loaded = whole_model(options.model, place)
             classifier = loaded.module
-        shape = _image_shape(loaded, model)
+        shape = _image_shape(loaded, options.model)
         for start in range(0, len(paths), _BATCH):
             predictions += _classified(paths[start : start + _BATCH], classifier, loaded, shape, place)
     if all(prediction.error for prediction in predictions):

@@ -9,6 +9,8 @@ from robustnas.data.loading import data_names
 from robustnas.jobs.presets import PRESETS
 from robustnas.jobs.run import METHODS
 from robustnas.jobs.search_setup import EVALUATORS
+from robustnas.options.base import job
+from robustnas.options.names import NamesOptions
 from robustnas.proxies.base import PROXIES
 from robustnas.spaces.base import SPACES
 from robustnas.spaces.catalogue import published
@@ -34,11 +36,12 @@ _SPELLINGS = {"proxy": "proxies", "strategy": "strategies", "data": "datasets", 
 _SPELLINGS |= dict.fromkeys(("arch", "archs", "genotypes"), "architectures")
 
 
-def names(kind: str | None = None) -> dict[str, list[str]]:
+@job(NamesOptions)
+def names(options: NamesOptions) -> dict[str, list[str]]:
     """The `list` command. Plug-ins are included."""
-    if kind is None:
+    if options.kind is None:
         return {name: list(lister()) for name, lister in _KINDS.items()}
-    name = _SPELLINGS.get(kind.lower(), kind.lower().removesuffix("s") + "s")
+    name = _SPELLINGS.get(options.kind.lower(), options.kind.lower().removesuffix("s") + "s")
     if name not in _KINDS:
-        raise unknown("kind", kind, _KINDS)
+        raise unknown("kind", options.kind, _KINDS)
     return {name: list(_KINDS[name]())}

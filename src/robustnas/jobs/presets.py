@@ -1,6 +1,7 @@
 """The three sizes of job: `quick` for a laptop, `standard` for a GPU hour, `paper` as published."""
 
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 from robustnas.core.errors import unknown
 from robustnas.data.dataset import Dataset
@@ -85,7 +86,7 @@ def choose_preset(name: str) -> Preset:
 
 
 def sized_recipe(
-    recipe: str | Recipe, dataset: Dataset, work: int | None, epochs: int | None = None
+    recipe: str | Path | Recipe, dataset: Dataset, work: int | None, epochs: int | None = None
 ) -> Recipe:
     """`recipe` cut to about `work` small images: fewer epochs, then shorter ones. `epochs` overrules it."""
     chosen = load_recipe(recipe, epochs=epochs)

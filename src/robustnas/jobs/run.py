@@ -10,14 +10,13 @@ import torch
 
 from robustnas.attacks.evaluation import Evaluation
 from robustnas.attacks.suites import SUITES, at_radius, choose_attacks
-from robustnas.core import limits
 from robustnas.core.devices import choose_device
-from robustnas.core.errors import check_range, unknown
+from robustnas.core.errors import unknown
 from robustnas.core.files import replacing, write_atomically
 from robustnas.core.progress import log
 from robustnas.core.seeds import derive_rng
 from robustnas.data.dataset import Dataset
-from robustnas.data.loading import DEFAULT_DATA, Data, load_data
+from robustnas.data.loading import load_data
 from robustnas.evaluation.streaming import draw_examples, evaluate_split
 from robustnas.execution.resources import Resources
 from robustnas.jobs.presets import Preset, choose_preset, sized_recipe
@@ -26,6 +25,9 @@ from robustnas.jobs.report import report
 from robustnas.jobs.search import Candidate, SearchResult, search
 from robustnas.jobs.search_setup import latency_meter, space_name
 from robustnas.jobs.train import train
+from robustnas.options.base import job
+from robustnas.options.groups import NetworkSize
+from robustnas.options.run import RunOptions
 from robustnas.runs.folder import EXAMPLES, MODEL, REPORT, default_folder, open_run
 from robustnas.runs.journal import Journal
 from robustnas.spaces.base import SPACES, Skeleton, Space
@@ -59,76 +61,55 @@ class RunResult:
     report: Path
 
 
-def run(
-    *,
-    data: Data = DEFAULT_DATA,
-    out: str | Path | None = None,
-    preset: str = "quick",
-    method: str = "proxy",
-    space: str = "darts",
-    proxy: str | None = None,
-    strategy: str | None = None,
-    budget: int | None = None,
-    max_params: int | None = None,
-    max_macs: int | None = None,
-    max_latency_ms: float | None = None,
-    skips: int | None = None,
-    refine: int | None = None,
-    recipe: str | Path | None = None,
-    epochs: int | None = None,
-    eps: float | str | None = None,
-    suite: str | None = None,
-    images: int | None = None,
-    image_size: int | str | None = None,
-    cells: int | None = None,
-    channels: int | None = None,
-    seed: int = 0,
-    device: str | None = None,
-    workers: int | None = None,
-) -> RunResult:
+@job(RunOptions)
+def run(options: RunOptions) -> RunResult:
     """The `run` command. Without `out`, the folder is named after the settings, so a repeat resumes.
 
     Unless `cells` and `channels` are given, the preset's network is narrowed until the limits can be met.
     """
-    if method not in METHODS:
-        raise unknown("method", method, METHODS)
-    check_range("--refine", refine, 1, limits.BUDGET)
-    check_range("The number of images", images, 1, limits.IMAGES)
-    sizes, resources = choose_preset(preset), Resources(device, workers)
-    space = _narrowed(space, sizes)
-    searching = _search_options(method, proxy, strategy, skips, SPACES.create(space))
-    suite = suite or ("comprehensive" if method == "es-crna-me" else None)
+    if options.method not in METHODS:
+        raise unknown("method", options.method, METHODS)
+    sizes, resources = choose_preset(options.preset), Resources(options.device, options.workers)
+    space = _narrowed(options.space, sizes)
+    searching = _search_options(
+        options.method, options.proxy, options.strategy, options.skips, SPACES.create(space)
+    )
+    suite = options.suite or ("comprehensive" if options.method == "es-crna-me" else None)
     if suite:
         SUITES.create(suite)
-    dataset = load_data(data, image_size=image_size)
-    training = _recipe(recipe, method, sizes, dataset, epochs, eps)
-    constraints = Constraints(max_params, max_macs, max_latency_ms, searching.pop("skips"))
+    dataset = load_data(options.data, image_size=options.image_size)
+    training = _recipe(options.recipe, options.method, sizes, dataset, options.epochs, options.eps)
+    constraints = Constraints(
+        options.max_params, options.max_macs, options.max_latency_ms, searching.pop("skips")
+    )
     searching |= {
         "space": space,
-        "budget": budget,
-        "preset": preset,
-        "top": max(10, refine or 0),
+        "budget": options.budget,
+        "preset": options.preset,
+        "top": max(10, options.refine or 0),
         **vars(constraints),
     }
     settings = searching | {
-        "method": method,
-        "refine": refine,
+        "method": options.method,
+        "refine": options.refine,
         "recipe": training,
         "suite": suite,
-        "images": images,
+        "images": options.images,
     }
-    settings |= {"cells": cells, "channels": channels, "data": dataset.identity(), "seed": seed}
-    out = Path(out or default_folder(Path(dataset.name).resolve().stem, settings))
+    settings = options.identity(settings | options.values(NetworkSize) | {"data": dataset.identity()})
+    out = Path(options.out or default_folder(Path(dataset.name).resolve().stem, settings))
     with open_run(out, "run", settings) as folder:
-        latency = latency_meter(folder.path, choose_device(device))
-        skeleton = _fitting_skeleton(space, dataset, sizes, constraints, (cells, channels), latency)
+        latency = latency_meter(folder.path, choose_device(options.device))
+        skeleton = _fitting_skeleton(
+            space, dataset, sizes, constraints, (options.cells, options.channels), latency
+        )
         common: dict[str, Any] = {
             "data": dataset,
             "cells": skeleton.cells,
             "channels": skeleton.channels,
-            "seed": seed,
+            "seed": options.seed,
         }
-        common |= {"device": device, "workers": workers}
+        common |= {"device": options.device, "workers": options.workers}
         log.info(
             "Searching with %d training images of %d classes, into %s",
             len(dataset.train),
@@ -136,18 +117,24 @@ def run(
             out,
         )
         found = search(out=out / "search", **searching, **common)
-        favourites = [candidate.arch for candidate in found.top[: refine or 1] if candidate.score is not None]
-        rounds = race(favourites, dataset, skeleton, training, sizes.trial_work, out, seed, resources)
+        favourites = [
+            candidate.arch for candidate in found.top[: options.refine or 1] if candidate.score is not None
+        ]
+        rounds = race(favourites, dataset, skeleton, training, sizes.trial_work, out, options.seed, resources)
         winner = rounds[-1][0] if rounds else found.best
         log.info("Training the winner, which has %s parameters", f"{winner.params:,}")
         trained = train(
-            winner.arch, out=out / "train", recipe=training, images=images or sizes.test_images, **common
+            winner.arch,
+            out=out / "train",
+            recipe=training,
+            images=options.images or sizes.test_images,
+            **common,
         )
         with replacing(out / MODEL) as scratch:
             shutil.copyfile(trained.model, scratch)
         with resources.here() as place:
-            tested = replace(dataset, test=dataset.test.subset(slice(images or sizes.test_images)))
-            curve, wider = _attack_further(out, tested, training.eps, suite, place, seed)
+            tested = replace(dataset, test=dataset.test.subset(slice(options.images or sizes.test_images)))
+            curve, wider = _attack_further(out, tested, training.eps, suite, place, options.seed)
         result = RunResult(
             *(trained.arch, trained.params, trained.macs, skeleton, out / MODEL),
             accuracy=(wider.accuracy if wider else {}) | trained.accuracy,
@@ -185,7 +172,7 @@ def _search_options(
 
 
 def _recipe(
-    recipe: str | Path | None,
+    recipe: str | Path | Recipe | None,
     method: str,
     preset: Preset,
     dataset: Dataset,

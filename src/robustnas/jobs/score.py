@@ -13,11 +13,13 @@ from robustnas.core.progress import progress
 from robustnas.core.records import log_rank_sums
 from robustnas.core.settings import split_names
 from robustnas.data.dataset import Dataset
-from robustnas.data.loading import DEFAULT_DATA, Data, load_data
+from robustnas.data.loading import load_data
 from robustnas.evaluators.proxy import ArchScorer
 from robustnas.execution.pool import Lost
 from robustnas.execution.resources import Resources
 from robustnas.models.architectures import resolve_arch, resolve_archs, skeleton_for
+from robustnas.options.base import job
+from robustnas.options.score import ScoreOptions
 from robustnas.proxies.base import PROXIES, PopulationProxy, Proxy, Subject
 from robustnas.proxies.scoring import Scores, guarded
 from robustnas.runs.folder import RunFolder, open_run
@@ -112,33 +114,27 @@ def score_rows(
     ]
 
 
-def score_archs(
-    archs: Sequence[str | Path] | None = None,
-    proxy: str | Sequence[str] = "default",
-    *,
-    file: str | Path | None = None,
-    data: Data = DEFAULT_DATA,
-    image_size: int | str | None = None,
-    cells: int | None = None,
-    channels: int | None = None,
-    out: str | Path | None = None,
-    seed: int = 0,
-    device: str | None = None,
-    workers: int | None = None,
-    ray: str | None = None,
-) -> ScoreResult:
+@job(ScoreOptions)
+def score_archs(options: ScoreOptions) -> ScoreResult:
     """The `score` command: each architecture's size and proxy scores, in the order given, then `file`'s."""
-    texts = resolve_archs(archs) + (read_arch_list(Path(file), resolve_arch) if file else [])
+    texts = resolve_archs(options.archs) + (
+        read_arch_list(Path(options.file), resolve_arch) if options.file else []
+    )
     if not texts:
         raise UsageError("Give at least one architecture, or a file of them with --archs.")
-    proxies = create_proxies(proxy)
-    resources, dataset = Resources(device, workers, ray), load_data(data, image_size=image_size)
-    skeleton = skeleton_for(None, dataset, cells, channels)
+    proxies = create_proxies(options.proxy)
+    resources, dataset = (
+        Resources(options.device, options.workers, options.ray),
+        load_data(options.data, image_size=options.image_size),
+    )
+    skeleton = skeleton_for(None, dataset, options.cells, options.channels)
     with open_run(
-        out, "score", scoring_settings(proxies, dataset, skeleton, seed) | {"archs": texts}
+        options.out,
+        "score",
+        options.identity(scoring_settings(proxies, dataset, skeleton, options.seed) | {"archs": texts}),
     ) as folder:
         rows = score_rows(
-            texts, ArchScorer(proxies, dataset.train, skeleton, seed), skeleton, folder, resources
+            texts, ArchScorer(proxies, dataset.train, skeleton, options.seed), skeleton, folder, resources
         )
         result = ScoreResult(rows, sum(len(row.failures) for row in rows))
         folder.save_result(result)

@@ -1,27 +1,28 @@
 """Searching a space with any strategy and any evaluator."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from robustnas.core import limits
 from robustnas.core.devices import choose_device
-from robustnas.core.errors import MeasurementError, UsageError, check_range
+from robustnas.core.errors import MeasurementError, UsageError
 from robustnas.core.files import jsonable
 from robustnas.core.progress import progress
 from robustnas.core.records import Outcome, best_first
 from robustnas.core.seeds import derive_rng
 from robustnas.core.settings import parse_spec
 from robustnas.data.dataset import Dataset
-from robustnas.data.loading import DEFAULT_DATA, Data, load_data
+from robustnas.data.loading import DEFAULT_DATA, load_data
 from robustnas.execution.resources import Resources
 from robustnas.jobs.presets import Preset, choose_preset
 from robustnas.jobs.score import score_archs
 from robustnas.jobs.search_loop import SearchLoop
 from robustnas.jobs.search_setup import Context, EvaluatorOptions, guess_space, latency_meter, space_name
 from robustnas.models.architectures import skeleton_for
+from robustnas.options.base import job
+from robustnas.options.search import SearchOptions
 from robustnas.proxies.base import PROXIES
 from robustnas.runs.folder import open_run
 from robustnas.runs.journal import Journal
@@ -66,105 +67,74 @@ class SearchResult:
     findings: dict[str, Any]
 
 
-def search(
-    *,
-    out: str | Path | None = None,
-    space: str | None = None,
-    evaluator: str | None = None,
-    strategy: str = "random",
-    budget: int | None = None,
-    proxy: str | None = None,
-    table: str | Path | None = None,
-    target: str | Sequence[str] | None = None,
-    max_params: int | None = None,
-    max_macs: int | None = None,
-    max_latency_ms: float | None = None,
-    skips: int | None = None,
-    top: int = 10,
-    prune: bool = True,
-    preset: str = "quick",
-    attacks: str | Sequence[str] | None = None,
-    suite: str | None = None,
-    supernet: str | Path | None = None,
-    recipe: str | None = None,
-    epochs: int | None = None,
-    images: int | None = None,
-    low_images: int | None = None,
-    search_cells: int | None = None,
-    search_channels: int | None = None,
-    data: Data | None = None,
-    image_size: int | str | None = None,
-    cells: int | None = None,
-    channels: int | None = None,
-    seed: int = 0,
-    device: str | None = None,
-    workers: int | None = None,
-    ray: str | None = None,
-) -> SearchResult:
+@job(SearchOptions)
+def search(options: SearchOptions) -> SearchResult:
     """The `search` command. docs/search.md describes the options.
 
     `cells` and `channels` size the final network, to which the limits apply. With an evaluator other
     than `proxy`, a `proxy` warm-starts the `bayes` strategy.
     """
-    check_range("The budget", budget, 1, limits.BUDGET)
-    check_range("--top", top, 1, limits.BUDGET)
-    resources, sizes = Resources(device, workers, ray), choose_preset(preset)
-    known = load_table(table) if table else None
-    evaluator = (evaluator or ("table" if table else "supernet" if supernet else "proxy")).lower()
-    method, space = _strategy(strategy, sizes), space or guess_space(known)
+    resources, sizes = Resources(options.device, options.workers, options.ray), choose_preset(options.preset)
+    known = load_table(options.table) if options.table else None
+    evaluator = (
+        options.evaluator or ("table" if options.table else "supernet" if options.supernet else "proxy")
+    ).lower()
+    method, space = _strategy(options.strategy, sizes), options.space or guess_space(known)
     searched = SPACES.create(space, **({"shared_inputs": True} if _is_es_on_darts(method, space) else {}))
-    warm_start = proxy if evaluator != "proxy" else None
+    warm_start = options.proxy if evaluator != "proxy" else None
     if warm_start is not None and not method.takes_prior:
         raise UsageError(
             f"With the {evaluator} evaluator, --proxy warm-starts --strategy bayes only. Leave it out."
         )
-    budget = budget or _default_budget(evaluator, method, sizes)
-    dataset = load_data(DEFAULT_DATA if data is None else data, image_size=image_size)
-    at_benchmark_size = known is not None and data is None
+    budget = options.budget or _default_budget(evaluator, method, sizes)
+    dataset = load_data(DEFAULT_DATA if options.data is None else options.data, image_size=options.image_size)
+    at_benchmark_size = known is not None and options.data is None
     skeleton = (
-        Skeleton(cells=cells, channels=channels)
+        Skeleton(cells=options.cells, channels=options.channels)
         if at_benchmark_size
-        else skeleton_for(None, dataset, cells, channels)
+        else skeleton_for(None, dataset, options.cells, options.channels)
     )
-    options = EvaluatorOptions(
-        proxy,
+    given = EvaluatorOptions(
+        options.proxy,
         known,
-        target,
-        attacks,
-        suite,
-        supernet,
-        recipe,
-        epochs,
-        images,
-        low_images,
-        search_cells,
-        search_channels,
+        options.target,
+        options.attacks,
+        options.suite,
+        options.supernet,
+        options.recipe,
+        options.epochs,
+        options.images,
+        options.low_images,
+        options.search_cells,
+        options.search_channels,
     )
     setup = Context(
-        searched, space_name(space), skeleton, dataset, sizes, options, seed, ray is not None
+        searched, space_name(space), skeleton, dataset, sizes, given, options.seed, options.ray is not None
     ).setup(evaluator)
-    constraints = Constraints(max_params, max_macs, max_latency_ms, skips)
+    constraints = Constraints(options.max_params, options.max_macs, options.max_latency_ms, options.skips)
     settings = {
         "space": [space_name(space), searched],
-        "strategy": [parse_spec(strategy)[0], method],
+        "strategy": [parse_spec(options.strategy)[0], method],
         "evaluator": {"name": evaluator, **setup.settings},
         "warm_start": warm_start and [warm_start, PROXIES.create(warm_start)],
         "constraints": constraints,
         "skeleton": skeleton,
         "data": dataset.identity(),
     }
-    with open_run(
-        out, "search", settings | {"budget": budget, "top": top, "prune": prune, "seed": seed}
-    ) as folder:
-        here = choose_device(None if ray and device != "cpu" else device)
+    with open_run(options.out, "search", options.identity(settings | {"budget": budget})) as folder:
+        here = choose_device(None if options.ray and options.device != "cpu" else options.device)
         domain = Domain(searched, skeleton, constraints, setup.members, latency_meter(folder.path, here))
         domain.check_possible()
         measurer = setup.make(folder.path, here)
-        prior = _prior(warm_start, dataset, skeleton, folder.path, seed, resources) if warm_start else None
+        prior = (
+            _prior(warm_start, dataset, skeleton, folder.path, options.seed, resources)
+            if warm_start
+            else None
+        )
         problem = Problem(
             domain,
             budget,
-            derive_rng(seed, "strategy"),
+            derive_rng(options.seed, "strategy"),
             measurer.evaluations,
             measurer.has_low_fidelity,
             prior,
@@ -174,8 +144,8 @@ def search(
             progress("Searching", budget) as advance,
         ):
             loop = SearchLoop(measurer, pool, Journal(folder.path), advance)
-            candidates = loop.run(method, problem, top if prune else None)
-        result = _summary(candidates, list(loop.known.values()), problem, top)
+            candidates = loop.run(method, problem, options.top if options.prune else None)
+        result = _summary(candidates, list(loop.known.values()), problem, options.top)
         folder.save_result(result)
     return result
 

@@ -28,6 +28,7 @@ from robustnas.spaces.base import SPACES, Skeleton, Space
 from robustnas.spaces.catalogue import build_network
 from robustnas.tables.table import Table
 from robustnas.training.fitting import Fitter
+from robustnas.training.recipes import Recipe
 from robustnas.training.supernets import fit_supernet, read_supernet
 
 EVALUATORS = ("proxy", "supernet", "table", "train")
@@ -69,7 +70,7 @@ class EvaluatorOptions:
     attacks: str | Sequence[str] | None = None
     suite: str | None = None
     supernet: str | Path | None = None
-    recipe: str | None = None
+    recipe: str | Path | Recipe | None = None
     epochs: int | None = None
     images: int | None = None
     low_images: int | None = None
@@ -190,8 +191,8 @@ class Context:
             )
             return Setup(settings | {"supernet": identity}, lambda folder, device: evaluator(supernet))
         size = self._trial_size()
-        own_epochs = options.recipe is not None and (
-            "epochs=" in options.recipe or options.recipe.endswith(".toml")
+        own_epochs = isinstance(options.recipe, Recipe) or any(
+            mark in str(options.recipe) for mark in ("epochs=", ".toml")
         )
         work = None if own_epochs else self.preset.supernet_work
         default = "supernet" if work is None else "supernet:lr=0.05:batch_size=32:clip=5:shift=0"

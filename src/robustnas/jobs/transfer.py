@@ -21,11 +21,12 @@ from robustnas.core.isolation import seeded
 from robustnas.core.progress import progress
 from robustnas.core.seeds import derive_seed
 from robustnas.data.dataset import Split
-from robustnas.data.loading import DEFAULT_DATA, Data
 from robustnas.evaluation.streaming import first_images, weights_digest
 from robustnas.execution.resources import Resources
 from robustnas.models.sources import Channels, ModelSource, labelled_for, open_models
 from robustnas.networks.frozen import Classifier, frozen
+from robustnas.options.base import job
+from robustnas.options.transfer import TransferOptions
 from robustnas.runs.folder import open_run
 from robustnas.runs.journal import Journal
 
@@ -41,60 +42,54 @@ class TransferResult:
     warnings: list[str]
 
 
-def transfer(
-    models: Sequence[str | Path],
-    attack: str = "pgd-linf",
-    *,
-    data: Data = DEFAULT_DATA,
-    images: int | None = None,
-    weights: Sequence[str | Path] | None = None,
-    mean: Sequence[Channels] | None = None,
-    std: Sequence[Channels] | None = None,
-    image_size: int | str | None = None,
-    cells: int | None = None,
-    channels: int | None = None,
-    out: str | Path | None = None,
-    seed: int = 0,
-    device: str | None = None,
-    workers: int | None = None,
-) -> TransferResult:
+@job(TransferOptions)
+def transfer(options: TransferOptions) -> TransferResult:
     """Attack each model, and test every model on the result. The diagonal is the white-box accuracy.
 
     `weights` go in order to the models that have none inside. `mean` and `std` are given once for all
     of those, or once for each; or once for every model, with None for one that needs none.
     """
-    if len(models) < 2:
+    if len(options.models) < 2:
         raise UsageError("A transfer needs two or more models.")
-    chosen = ATTACKS.create(attack)
-    sources = _sources(models, weights or (), mean or (), std or (), cells, channels)
-    typed = [str(model) for model in models]
+    chosen = ATTACKS.create(options.attack)
+    sources = _sources(
+        options.models,
+        options.weights or (),
+        options.mean or (),
+        options.std or (),
+        options.cells,
+        options.channels,
+    )
+    typed = [str(model) for model in options.models]
     names = [name if typed.count(name) == 1 else f"{name}#{place + 1}" for place, name in enumerate(typed)]
-    with Resources(device, workers).here() as place, contextlib.ExitStack() as stack:
-        loaded, dataset = open_models(sources, data, image_size, place)
+    with Resources(options.device, options.workers).here() as place, contextlib.ExitStack() as stack:
+        loaded, dataset = open_models(sources, options.data, options.image_size, place)
         if not chosen.applies_to(dataset.image_shape[0]):
             raise UsageError(
-                f"{attack} is not applicable to {dataset.image_shape[0]}-channel images. Choose another."
+                f"{options.attack} is not applicable to {dataset.image_shape[0]}-channel images. "
+                "Choose another."
             )
-        splits = [first_images(labelled_for(model, dataset), images)[0] for model in loaded]
+        splits = [first_images(labelled_for(model, dataset), options.images)[0] for model in loaded]
         total, size = len(splits[0]), default_batch_size(dataset.image_shape)
         digests = [weights_digest(model.module) for model in loaded]
         settings = {
             "models": digests,
             "images": splits[0].fingerprint(),
-            "attack": [attack, chosen],
-            "seed": seed,
+            "attack": [options.attack, chosen],
         }
-        folder = stack.enter_context(open_run(out, "transfer", settings))
+        folder = stack.enter_context(open_run(options.out, "transfer", options.identity(settings)))
         journal, example = Journal(folder.path), splits[0].subset(slice(1)).tensors(place)[0]
         classifiers = [stack.enter_context(frozen(model.module, example)) for model in loaded]
         done = {record["start"]: record["correct"] for record in journal.records()}
         with progress("Attacking", total, min(len(done) * size, total)) as advance:
             for start in sorted(set(range(0, total, size)) - set(done)):
                 parts = [split.subset(slice(start, start + size)) for split in splits]
-                done[start] = _correct_counts(classifiers, parts, chosen, place, derive_seed(seed, start))
+                done[start] = _correct_counts(
+                    classifiers, parts, chosen, place, derive_seed(options.seed, start)
+                )
                 journal.append({"start": start, "correct": done[start]})
                 advance(len(parts[0]))
-        result = _summary(names, attack, np.sum(list(done.values()), axis=0).tolist(), total)
+        result = _summary(names, options.attack, np.sum(list(done.values()), axis=0).tolist(), total)
         folder.save_result(result)
     return result
 

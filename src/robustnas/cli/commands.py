@@ -1,0 +1,72 @@
+"""Builds a command from its options: parse, call the job, print."""
+
+import importlib
+import inspect
+import json
+import sys
+from contextlib import redirect_stdout
+from dataclasses import MISSING
+from typing import Any
+
+import typer
+
+import robustnas
+from robustnas.options.base import Option, Options, declared, option
+
+
+class _EveryCommand(Options):
+    as_json: bool = option("Print one JSON object on standard output.", default=False, flag="--json")
+
+
+def add_command(app: typer.Typer, options: type[Options]) -> None:
+    def command(**values: Any) -> None:
+        _perform(options, values)
+
+    flags = [each for each in (*declared(options), *declared(_EveryCommand)) if each.flag is not False]
+    parameters = [_parameter(each) for each in flags]
+    vars(command)["__signature__"] = inspect.Signature(parameters)
+    command.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    examples = [f"robustnas {options.command} {example}" for example in options.examples]
+    epilog = "\n\n".join(["Examples:", *examples]) if examples else None
+    app.command(options.command, help=inspect.getdoc(options), epilog=epilog)(command)
+
+
+def _parameter(each: Option) -> inspect.Parameter:
+    default = ... if each.required or each.default is MISSING else each.default
+    details: dict[str, Any] = {
+        "help": each.help,
+        "metavar": each.metavar,
+        "show_default": each.shown_default or True,
+        "rich_help_panel": each.panel,
+    }
+    if each.argument:
+        parsed = typer.Argument(default, **details)
+    elif each.flag:
+        parsed = typer.Option(default, each.flag, **details)
+    else:
+        parsed = typer.Option(default, **details)
+    kind = each.flag_type | None if default is None else each.flag_type
+    return inspect.Parameter(each.name, inspect.Parameter.KEYWORD_ONLY, default=parsed, annotation=kind)
+
+
+def _perform(options: type[Options], values: dict[str, Any]) -> None:
+    from robustnas.core.files import jsonable
+    from robustnas.core.progress import log, show_progress
+    from robustnas.training.ranks import is_follower
+
+    as_json = values.pop("as_json")
+    display = {each.name: values.pop(each.name) for each in declared(options) if not each.in_python}
+    if not is_follower():
+        show_progress()
+    with redirect_stdout(sys.stderr):  # a user's model or plug-in may print
+        result = jsonable(getattr(robustnas, options.function)(**values))
+    if is_follower():
+        return
+    for warning in result.get("warnings", ()):
+        if not warning.startswith("Skipped "):  # those were named as the data was read
+            log.warning("%s", warning)
+    if as_json:
+        print(json.dumps(result, allow_nan=False))
+    else:
+        module = importlib.import_module(options.__module__.replace(".options.", ".cli.summaries."))
+        print("\n".join(module.summary(result, **display)))

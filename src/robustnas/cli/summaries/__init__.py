@@ -1,0 +1,1 @@
+"""What each command prints. A module is named as its options' is, and has `summary(result)`."""

@@ -1,0 +1,9 @@
+"""What `evaluate` prints."""
+
+from collections.abc import Iterator
+
+from robustnas.cli.output import Result, evaluation_lines
+
+
+def summary(result: Result) -> Iterator[str]:
+    yield from evaluation_lines(result)

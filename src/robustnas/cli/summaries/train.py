@@ -1,0 +1,11 @@
+"""What `train` prints."""
+
+from collections.abc import Iterator
+
+from robustnas.cli.output import Result, evaluation_lines, network_lines
+
+
+def summary(result: Result) -> Iterator[str]:
+    yield from network_lines(result)
+    yield from evaluation_lines(result["evaluation"])
+    yield f"\nEpoch {result['best_epoch']} of {len(result['epochs'])} is saved as {result['model']}"

@@ -1,0 +1,1 @@
+"""Every command's options, declared once. Nothing here imports torch, so that `--help` is quick."""
