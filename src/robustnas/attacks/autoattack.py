@@ -8,7 +8,7 @@ from pydantic import model_validator
 from torch import Tensor
 
 from robustnas.attacks.base import ATTACKS, Attack, Attacked, Target, on_survivors
-from robustnas.attacks.norms import DEFAULT_EPS, on_pixel_scale
+from robustnas.attacks.norms import DEFAULT_EPS, ball_text, on_pixel_scale
 from robustnas.core.settings import Amount, Count
 
 BLACK_BOX_WINS = (
@@ -44,6 +44,9 @@ class ApgdCe(Attack):
         return on_survivors(
             target.untouched(), functools.partial(_run_part, self._library(target).apgd, target)
         )
+
+    def budget_text(self) -> str:
+        return ball_text(self.norm, self.eps)
 
     def _library(self, target: Target) -> Any:
         """The four standard attacks. We run them in turn, since their driver clears Python's trace hook."""

@@ -90,6 +90,12 @@ def on_survivors(so_far: Attacked, attack: Callable[[Tensor], Attacked]) -> Atta
     return Attacked(so_far.images.index_copy(0, rows, images), so_far.survived.index_copy(0, rows, survived))
 
 
+def eps_text(eps: float) -> str:
+    """A radius as people type it: 8/255 where that is exact."""
+    steps = eps * 255
+    return f"{steps:g}/255" if abs(steps * 4 - round(steps * 4)) < 1e-9 else repr(eps)
+
+
 class Attack(Settings, abc.ABC):
     """The global generators are seeded for it, and restored afterwards."""
 
@@ -100,6 +106,11 @@ class Attack(Settings, abc.ABC):
 
     def applies_to(self, channels: int) -> bool:
         return channels == 3 or not self.needs_colour
+
+    def budget_text(self) -> str:
+        """How far it may change an image, for tables: `l∞ 8/255`. Empty if it has no radius."""
+        eps = getattr(self, "eps", None)
+        return f"ε {eps:g}" if isinstance(eps, int | float) else ""
 
 
 ATTACKS: Registry[Attack] = Registry("attack", "robustnas.attacks")

@@ -1,17 +1,20 @@
 """Runs a list of attacks on batches, and sums up which images survived."""
 
-import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from robustnas.attacks.base import Attack, Clean, Target, is_correct, per_image
+from robustnas.attacks.classes import Predictions
 from robustnas.attacks.masking import model_warnings, result_warnings
+from robustnas.attacks.statistics import Flags, balanced_accuracy, from_bits, to_bits
+from robustnas.attacks.statistics import wilson_interval as wilson_interval
 from robustnas.core.devices import in_chunks
-from robustnas.core.errors import MeasurementError
+from robustnas.core.errors import MeasurementError, unknown
 from robustnas.core.isolation import check_logits, seeded
 from robustnas.core.seeds import derive_seed
 from robustnas.core.version import versions
@@ -26,6 +29,9 @@ class Survival:
     attacks: dict[str, str]
     notes: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
+    predicted: list[int] = field(default_factory=list)
+    """The class named for each clean image."""
+    outputs: int = 0
 
 
 @dataclass(frozen=True)
@@ -46,6 +52,45 @@ class Evaluation:
     settings: dict[str, dict[str, Any]]
     seed: int
     versions: dict[str, str]
+    classes: list[str] = field(default_factory=list)
+    """The names in the order of the model's outputs, or their numbers if there are no names."""
+    class_counts: dict[str, int] = field(default_factory=dict)
+    """How many of the evaluated images each class has."""
+    chance: float | None = None
+    """The accuracy of always naming the commonest class, which no attack can lower."""
+    per_class: dict[str, dict[str, float | None]] = field(default_factory=dict)
+    """Attack to class to accuracy. None for a class without images."""
+    balanced: dict[str, float] = field(default_factory=dict)
+    """For each attack, the mean accuracy of the classes that have images."""
+    confusion: list[list[int]] | None = field(default=None, repr=False)
+    """Counts of clean images: a row for each true class, and a column for each predicted one.
+
+    One more column counts answers that are no class, if there were any. None above 1,000 classes.
+    """
+    image_shape: tuple[int, ...] | None = None
+    """The channels, height and width that the model was given."""
+    radii: dict[str, float | None] = field(default_factory=dict)
+    """Each attack's `eps`, in its own unit."""
+    budgets: dict[str, str] = field(default_factory=dict)
+    """The same for tables, with the norm or the unit: `l∞ 8/255`, `±10°`."""
+    outcomes: dict[str, str] = field(default_factory=dict, repr=False, metadata={"json": False})
+    """What `survived` reads."""
+
+    def survived(self, *attacks: str) -> Flags:
+        """For each image, whether it survived.
+
+        Args:
+            attacks: Names from `accuracy`, or `clean`. An image must survive all of them. Without any,
+                it must survive every attack that was run.
+
+        Example:
+            >>> broken = images[~result.survived("pgd-linf")]
+        """
+        for name in attacks:
+            if name not in self.outcomes:
+                raise unknown("attack of this evaluation", name, self.outcomes)
+        flags: Flags = np.all([from_bits(self.outcomes[name]) for name in attacks or self.outcomes], axis=0)
+        return flags
 
 
 def default_batch_size(image_shape: tuple[int, ...]) -> int:
@@ -53,17 +98,21 @@ def default_batch_size(image_shape: tuple[int, ...]) -> int:
 
 
 def _bits(flags: Tensor) -> str:
-    return "".join("01"[flag] for flag in flags.tolist())
+    return to_bits(flags.cpu().numpy())
 
 
-def clean_correct(model: Classifier, images: Tensor, labels: Tensor) -> Tensor:
+def clean_logits(model: Classifier, images: Tensor, labels: Tensor) -> Tensor:
     with torch.no_grad():
         logits = check_logits(model(images), labels)
     if not logits.isfinite().all():
         raise MeasurementError(
             "The model's logits on clean images are not finite. Check its weights and its input."
         )
-    return is_correct(logits, labels)
+    return logits
+
+
+def clean_correct(model: Classifier, images: Tensor, labels: Tensor) -> Tensor:
+    return is_correct(clean_logits(model, images, labels), labels)
 
 
 def attack_seed(seed: int, attack: Attack) -> int:
@@ -79,13 +128,15 @@ def survival(
     seed: int,
     *,
     inspect: bool = False,
+    cascade: bool = False,
 ) -> list[Survival]:
     """One record for the batch, or several if it had to be split to fit the device."""
 
     def measure(part: slice) -> Survival:
         whole = Target(model, images[part], labels[part])
         with seeded(seed, images.device):
-            correct = clean_correct(model, whole.images, whole.labels)
+            logits = clean_logits(model, whole.images, whole.labels)
+            correct = attacked_rows = is_correct(logits, whole.labels)
             target = whole.at(whole.images, correct)
             attacked = any(not isinstance(attack, Clean) for attack in attacks.values())
             if inspect and attacked:
@@ -93,12 +144,15 @@ def survival(
         flags = {}
         for name, attack in attacks.items():
             if attack.applies_to(images.shape[1]):
-                survived = correct.clone()
+                survived = attacked_rows.clone()
                 if len(target.images):
                     with seeded(attack_seed(seed, attack), images.device):
-                        survived[correct] = attack.run(target).survived
+                        survived[attacked_rows] = attack.run(target).survived
                 flags[name] = _bits(survived)
-        return Survival(_bits(correct), flags, whole.notes, whole.warnings)
+                if cascade:
+                    attacked_rows, target = survived, whole.at(whole.images, survived)
+        predicted = logits.argmax(dim=1).tolist()
+        return Survival(_bits(correct), flags, whole.notes, whole.warnings, predicted, logits.shape[1])
 
     return in_chunks(measure, len(images), len(images))
 
@@ -111,44 +165,54 @@ def strongest_examples(target: Target, attack: Attack, seed: int) -> Tensor:
     return torch.where(per_image(survived & ~correct, images), target.images, images)
 
 
-def wilson_interval(successes: int, total: int) -> tuple[float, float]:
-    z = 1.959964
-    centre = (successes + z**2 / 2) / (total + z**2)
-    half = z * math.sqrt(successes * (total - successes) / total + z**2 / 4) / (total + z**2)
-    return (centre - half if successes else 0.0), (centre + half if successes < total else 1.0)
-
-
-def accuracies(batches: list[Survival]) -> dict[str, float]:
-    total = sum(len(batch.clean) for batch in batches)
-    return {
-        name: sum(batch.attacks[name].count("1") for batch in batches) / total for name in batches[0].attacks
-    }
-
-
 def accuracies_on(
     model: Classifier, batches: Iterable[tuple[Tensor, Tensor]], attacks: Mapping[str, Attack], seed: int
 ) -> dict[str, float]:
     """Just the accuracies, for validation and search."""
-    measured = (
-        survival(model, *batch, attacks, derive_seed(seed, place)) for place, batch in enumerate(batches)
-    )
-    return accuracies([record for records in measured for record in records])
+    flags = survivors_on(model, batches, attacks, seed)
+    return {name: float(flags[name].mean()) for name in attacks if name in flags}
+
+
+def survivors_on(
+    model: Classifier,
+    batches: Iterable[tuple[Tensor, Tensor]],
+    attacks: Mapping[str, Attack],
+    seed: int,
+    *,
+    cascade: bool = False,
+) -> dict[str, Flags]:
+    """For `clean` and each attack that applies, which images survive. For validation.
+
+    With `cascade`, an attack gets only the images that survived those before it. That is cheaper, and
+    the last attack's flags are the worst case over them all.
+    """
+    records = [
+        record
+        for number, batch in enumerate(batches)
+        for record in survival(model, *batch, attacks, derive_seed(seed, number), cascade=cascade)
+    ]
+    return {name: from_bits(bits) for name, bits in _outcomes(records).items()}
+
+
+def _outcomes(batches: list[Survival]) -> dict[str, str]:
+    attacked = {name: "".join(batch.attacks[name] for batch in batches) for name in batches[0].attacks}
+    return {"clean": "".join(batch.clean for batch in batches), **attacked}
 
 
 def summarise(batches: list[Survival], attacks: Mapping[str, Attack], seed: int) -> Evaluation:
-    measured, total = accuracies(batches), sum(len(batch.clean) for batch in batches)
-    clean = sum(batch.clean.count("1") for batch in batches) / total
-    robust = sum(
-        "0" not in flags for b in batches for flags in zip(b.clean, *b.attacks.values(), strict=True)
-    )
+    outcomes = _outcomes(batches)
+    total = len(outcomes["clean"])
+    clean = outcomes["clean"].count("1") / total
+    right = {name: outcomes[name].count("1") for name in attacks if name in outcomes}
+    measured = {name: count / total for name, count in right.items()}
     accuracy = {name: measured.get(name) for name in attacks}
     warnings = [text for batch in batches for text in batch.warnings]
     return Evaluation(
         images=total,
         accuracy=accuracy,
-        intervals={name: wilson_interval(round(value * total), total) for name, value in measured.items()},
+        intervals={name: wilson_interval(count, total) for name, count in right.items()},
         mean=sum(measured.values()) / len(measured) if measured else None,
-        worst_case=robust / total,
+        worst_case=float(np.all([from_bits(bits) for bits in outcomes.values()], axis=0).mean()),
         hrs={
             name: 2 * clean * value / (clean + value) if clean else 0.0
             for name, value in measured.items()
@@ -160,4 +224,21 @@ def summarise(batches: list[Survival], attacks: Mapping[str, Attack], seed: int)
         settings={name: attack.model_dump(mode="json") for name, attack in attacks.items()},
         seed=seed,
         versions=versions(),
+        radii={name: getattr(attack, "eps", None) for name, attack in attacks.items()},
+        budgets={name: attack.budget_text() for name, attack in attacks.items()},
+        outcomes=outcomes,
+    )
+
+
+def with_class_figures(result: Evaluation, predictions: Predictions, advice: str) -> Evaluation:
+    flags = {name: result.survived(name) for name in result.accuracy if name in result.outcomes}
+    return replace(
+        result,
+        classes=predictions.names,
+        class_counts=predictions.counts(),
+        chance=predictions.chance(),
+        per_class={name: predictions.per_class(each) for name, each in flags.items()},
+        balanced={name: balanced_accuracy(each, predictions.labels) for name, each in flags.items()},
+        confusion=predictions.confusion(),
+        warnings=[*result.warnings, *predictions.warnings(advice)],
     )

@@ -7,7 +7,7 @@ from pydantic import AfterValidator, AliasChoices, Field
 from torch import Tensor
 
 from robustnas.attacks.ascent import Ascent, Loss, cross_entropy, margin
-from robustnas.attacks.base import ATTACKS, Attack, Attacked, Target, on_survivors
+from robustnas.attacks.base import ATTACKS, Attack, Attacked, Target, eps_text, on_survivors
 from robustnas.attacks.threats import Ball, L2Ball, LinfBall
 from robustnas.core.settings import Amount, Count
 
@@ -22,6 +22,10 @@ LinfRadius = Annotated[Amount, AfterValidator(on_pixel_scale)]
 DEFAULT_EPS = 8 / 255
 
 
+def ball_text(norm: str, eps: float) -> str:
+    return f"l∞ {eps_text(eps)}" if norm == "linf" else f"l2 {eps:g}"
+
+
 @ATTACKS.register("fgsm")
 class Fgsm(Attack):
     """One signed step of length ε (Goodfellow et al., 2015)."""
@@ -30,6 +34,9 @@ class Fgsm(Attack):
 
     def run(self, target: Target) -> Attacked:
         return Ascent(LinfBall(self.eps), 1, self.eps)(target)[0]
+
+    def budget_text(self) -> str:
+        return ball_text("linf", self.eps)
 
 
 class Iterative(Attack):
@@ -60,6 +67,9 @@ class Iterative(Attack):
         for _ in range(self.restarts - 1):
             result = on_survivors(result, restart)
         return result
+
+    def budget_text(self) -> str:
+        return ball_text("l2" if self.ball is L2Ball else "linf", self.eps)
 
     def _first_start(self, threat: Ball, images: Tensor) -> Tensor | None:
         if self.start == "jitter":

@@ -14,6 +14,8 @@ from robustnas.core.settings import Amount, Count, Share
 class Semantic(Attack):
     """From a uniform start, `steps` signed steps of 2.5·eps/steps. `eps` is half the parameter's range."""
 
+    unit: ClassVar[str] = ""
+
     eps: Amount
     steps: Count = 10
 
@@ -23,6 +25,9 @@ class Semantic(Attack):
     def ascent(self) -> Ascent:
         return Ascent(self.threat(), self.steps, 2.5 * self.eps / self.steps)
 
+    def budget_text(self) -> str:
+        return f"±{self.eps:.3g}{self.unit}"
+
     def run(self, target: Target) -> Attacked:
         return self.ascent()(target, self.threat().sample(target.images))[0]
 
@@ -30,6 +35,7 @@ class Semantic(Attack):
 @ATTACKS.register("hue")
 class Hue(Semantic):
     needs_colour: ClassVar[bool] = True
+    unit: ClassVar[str] = " rad"
     eps: Amount = math.pi
 
     def threat(self) -> Interval:
@@ -47,6 +53,7 @@ class Saturation(Semantic):
 
 @ATTACKS.register("rotation")
 class Rotation(Semantic):
+    unit: ClassVar[str] = "°"
     eps: Amount = 10.0
 
     def threat(self) -> Interval:

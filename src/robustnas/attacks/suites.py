@@ -3,16 +3,11 @@
 import abc
 from collections.abc import Sequence
 
-from robustnas.attacks.base import ATTACKS, Attack
+from robustnas.attacks.base import ATTACKS, Attack, eps_text
 from robustnas.attacks.norms import DEFAULT_EPS, LinfRadius
 from robustnas.core.errors import UsageError
 from robustnas.core.registry import Registry
 from robustnas.core.settings import Amount, Settings, split_names
-
-
-def eps_text(eps: float) -> str:
-    steps = eps * 255
-    return f"{steps:g}/255" if abs(steps * 4 - round(steps * 4)) < 1e-9 else repr(eps)
 
 
 def at_radius(attack: str, eps: float) -> str:

@@ -1,13 +1,15 @@
 """Streams test images through attacks, for every job that reports accuracy."""
 
 import hashlib
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from robustnas.attacks.base import Attack, Clean, Target
+from robustnas.attacks.classes import CHECK_THE_MODEL, TRAIN_BETTER, Predictions
 from robustnas.attacks.evaluation import (
     Evaluation,
     Survival,
@@ -15,6 +17,7 @@ from robustnas.attacks.evaluation import (
     strongest_examples,
     summarise,
     survival,
+    with_class_figures,
 )
 from robustnas.core import limits
 from robustnas.core.errors import check_range
@@ -36,25 +39,39 @@ def stream(
     attacks: Mapping[str, Attack],
     seed: int,
     journal: Journal | None = None,
+    *,
+    classes: Sequence[str] | None = None,
+    trained_here: bool = False,
 ) -> Evaluation:
     """One batch is on the device at a time, and each is journalled as it finishes."""
     done = {
         r["start"]: [Survival(**part) for part in r["parts"]] for r in (journal.records() if journal else ())
     }
+    example, truth, predicted = read(slice(1))[0], [], []
     with (
-        frozen(model, read(slice(1))[0]) as classifier,
+        frozen(model, example) as classifier,
         progress("Attacking", total, min(len(done) * size, total)) as advance,
     ):
         for start in range(0, total, size):
+            images, labels = read(slice(start, start + size))
             if start not in done:
-                images, labels = read(slice(start, start + size))
                 done[start] = survival(
                     classifier, images, labels, attacks, derive_seed(seed, start), inspect=not start
                 )
                 if journal:
                     journal.append({"start": start, "parts": done[start]})
                 advance(len(images))
-    return summarise([part for start in sorted(done) for part in done[start]], attacks, seed)
+            answers = done[start]
+            if not answers[0].predicted:  # older journals lack them
+                answers = survival(classifier, images, labels, {}, derive_seed(seed, start))
+            truth += labels.tolist()
+            predicted += [label for part in answers for label in part.predicted]
+    result = summarise([part for start in sorted(done) for part in done[start]], attacks, seed)
+    return with_class_figures(
+        replace(result, image_shape=tuple(example.shape[1:])),
+        Predictions(np.array(truth), np.array(predicted), answers[0].outputs, classes),
+        TRAIN_BETTER if trained_here else CHECK_THE_MODEL,
+    )
 
 
 def evaluate_split(
@@ -65,10 +82,22 @@ def evaluate_split(
     seed: int,
     journal: Journal | None = None,
     size: int | None = None,
+    *,
+    classes: Sequence[str] | None = None,
+    trained_here: bool = False,
 ) -> Evaluation:
+    """`classes` names the labels. `trained_here` chooses the advice for a model that is near chance."""
     size = size or default_batch_size(split.image_shape)
     return stream(
-        model, lambda part: split.subset(part).tensors(device), len(split), size, attacks, seed, journal
+        model,
+        lambda part: split.subset(part).tensors(device),
+        len(split),
+        size,
+        attacks,
+        seed,
+        journal,
+        classes=classes,
+        trained_here=trained_here,
     )
 
 
