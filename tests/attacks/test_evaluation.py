@@ -158,3 +158,25 @@ def test_the_suites_are_the_papers():
         100,
         100,
     ]
+
+
+def test_a_radius_reaches_every_linf_attack_that_states_none():
+    chosen = choose_attacks("clean,fgsm,cw-linf:eps=1/255,pgd-l2,composite,rotation", None, eps=4 / 255)
+    assert [getattr(a, "eps", None) for a in chosen.values()] == [None, 4 / 255, 1 / 255, 0.5, 4 / 255, 10]
+    assert list(choose_attacks(None, "quick", eps=4 / 255)) == [
+        "clean",
+        "fgsm:eps=4/255",
+        "pgd-linf:eps=4/255",
+    ]
+    for attacks, suite in (("clean,pgd-l2", None), (None, "quick:eps=2/255")):
+        with pytest.raises(UsageError, match=r"pgd-l2:eps=0\.25"):
+            choose_attacks(attacks, suite, eps=0.25, eps_must_act=True)
+
+
+def test_attack_objects_are_named_as_they_would_be_typed():
+    texts = ["pgd-linf:eps=2/255:steps=3", "composite:parts=hue+linf"]
+    chosen = choose_attacks(texts, None)
+    assert choose_attacks(list(chosen.values()), None) == chosen
+    assert list(choose_attacks({"mine": chosen[texts[0]]}, None)) == ["mine"]
+    with pytest.raises(UsageError, match="Attack object"):
+        choose_attacks([3], None)

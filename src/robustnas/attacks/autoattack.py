@@ -8,7 +8,7 @@ from pydantic import model_validator
 from torch import Tensor
 
 from robustnas.attacks.base import ATTACKS, Attack, Attacked, Target, on_survivors
-from robustnas.attacks.norms import DEFAULT_EPS, ball_text, on_pixel_scale
+from robustnas.attacks.norms import DEFAULT_EPS, on_pixel_scale
 from robustnas.core.settings import Amount, Count
 
 BLACK_BOX_WINS = (
@@ -45,8 +45,11 @@ class ApgdCe(Attack):
             target.untouched(), functools.partial(_run_part, self._library(target).apgd, target)
         )
 
+    def is_linf(self) -> bool:
+        return self.norm == "linf"
+
     def budget_text(self) -> str:
-        return ball_text(self.norm, self.eps)
+        return super().budget_text() if self.is_linf() else f"l2 {self.eps:g}"
 
     def _library(self, target: Target) -> Any:
         """The four standard attacks. We run them in turn, since their driver clears Python's trace hook."""

@@ -107,10 +107,16 @@ class Attack(Settings, abc.ABC):
     def applies_to(self, channels: int) -> bool:
         return channels == 3 or not self.needs_colour
 
+    def is_linf(self) -> bool:
+        """Whether its `eps` is an l∞ radius, which a command's --eps then sets."""
+        return False
+
     def budget_text(self) -> str:
         """How far it may change an image, for tables: `l∞ 8/255`. Empty if it has no radius."""
         eps = getattr(self, "eps", None)
-        return f"ε {eps:g}" if isinstance(eps, int | float) else ""
+        if not isinstance(eps, int | float):
+            return ""
+        return f"l∞ {eps_text(eps)}" if self.is_linf() else f"ε {eps:g}"
 
 
 ATTACKS: Registry[Attack] = Registry("attack", "robustnas.attacks")

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from robustnas.attacks.ascent import Ascent, cross_entropy
 from robustnas.attacks.base import ATTACKS, Attack, Attacked, Target, input_gradient, on_survivors
-from robustnas.attacks.norms import DEFAULT_EPS, LinfRadius, ball_text
+from robustnas.attacks.norms import DEFAULT_EPS, LinfRadius
 from robustnas.attacks.semantic import Brightness, Contrast, Hue, Rotation, Saturation, Semantic
 from robustnas.attacks.threats import Ball, LinfBall
 from robustnas.core.settings import Count, Joined
@@ -119,12 +119,15 @@ class Composite(Attack):
     def applies_to(self, channels: int) -> bool:
         return bool(self._ascents(channels))
 
+    def is_linf(self) -> bool:
+        return "linf" in self.parts
+
     def budget_text(self) -> str:
         budgets = []
         if set(self.parts) - {"linf"}:
             budgets.append("semantic")
-        if "linf" in self.parts:
-            budgets.append(ball_text("linf", self.eps))
+        if self.is_linf():
+            budgets.append(super().budget_text())
         return " + ".join(budgets)
 
     def run(self, target: Target) -> Attacked:

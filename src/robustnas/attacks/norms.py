@@ -7,7 +7,7 @@ from pydantic import AfterValidator, AliasChoices, Field
 from torch import Tensor
 
 from robustnas.attacks.ascent import Ascent, Loss, cross_entropy, margin
-from robustnas.attacks.base import ATTACKS, Attack, Attacked, Target, eps_text, on_survivors
+from robustnas.attacks.base import ATTACKS, Attack, Attacked, Target, on_survivors
 from robustnas.attacks.threats import Ball, L2Ball, LinfBall
 from robustnas.core.settings import Amount, Count
 
@@ -22,10 +22,6 @@ LinfRadius = Annotated[Amount, AfterValidator(on_pixel_scale)]
 DEFAULT_EPS = 8 / 255
 
 
-def ball_text(norm: str, eps: float) -> str:
-    return f"l∞ {eps_text(eps)}" if norm == "linf" else f"l2 {eps:g}"
-
-
 @ATTACKS.register("fgsm")
 class Fgsm(Attack):
     """One signed step of length ε (Goodfellow et al., 2015)."""
@@ -35,8 +31,8 @@ class Fgsm(Attack):
     def run(self, target: Target) -> Attacked:
         return Ascent(LinfBall(self.eps), 1, self.eps)(target)[0]
 
-    def budget_text(self) -> str:
-        return ball_text("linf", self.eps)
+    def is_linf(self) -> bool:
+        return True
 
 
 class Iterative(Attack):
@@ -68,8 +64,11 @@ class Iterative(Attack):
             result = on_survivors(result, restart)
         return result
 
+    def is_linf(self) -> bool:
+        return self.ball is LinfBall
+
     def budget_text(self) -> str:
-        return ball_text("l2" if self.ball is L2Ball else "linf", self.eps)
+        return super().budget_text() if self.is_linf() else f"l2 {self.eps:g}"
 
     def _first_start(self, threat: Ball, images: Tensor) -> Tensor | None:
         if self.start == "jitter":

@@ -1,13 +1,16 @@
 """Named lists of attacks."""
 
 import abc
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from robustnas.attacks.base import ATTACKS, Attack, eps_text
 from robustnas.attacks.norms import DEFAULT_EPS, LinfRadius
-from robustnas.core.errors import UsageError
+from robustnas.core.errors import UsageError, excerpt
 from robustnas.core.registry import Registry
-from robustnas.core.settings import Amount, Settings, split_names
+from robustnas.core.settings import Amount, Settings, parse_spec
+
+AttackList = str | Attack | Sequence[str | Attack] | Mapping[str, str | Attack]
+"""Texts or objects. A mapping also chooses the names under which they are reported."""
 
 
 def at_radius(attack: str, eps: float) -> str:
@@ -57,10 +60,73 @@ class Comprehensive(Suite):
 
 
 def choose_attacks(
-    attacks: str | Sequence[str] | None, suite: str | None, default: str = "quick"
+    attacks: AttackList | None,
+    suite: str | None,
+    default: str = "quick",
+    *,
+    eps: float | None = None,
+    eps_must_act: bool = False,
 ) -> dict[str, Attack]:
-    """The attacks by their text as typed."""
+    """The attacks by their text as typed.
+
+    `eps` is the radius of each l∞ attack, or of the suite, unless it states its own. A command in which
+    --eps has no other use passes `eps_must_act`, which refuses a radius that nothing takes.
+    """
     if attacks is not None and suite is not None:
         raise UsageError("Give either a list of attacks or a suite, not both.")
-    names = SUITES.create(suite or default).attacks() if attacks is None else split_names(attacks, "attack")
-    return {name: ATTACKS.create(name) for name in names}
+    radius = {} if eps is None else {"eps": eps}
+    if attacks is None:
+        suite = suite or default
+        chosen = _by_name(SUITES.create(suite, **radius).attacks())
+        acted = "eps" not in parse_spec(suite)[1] and any(attack.is_linf() for attack in chosen.values())
+    else:
+        chosen = _by_name(attacks)
+        unset = [
+            name for name, each in chosen.items() if each.is_linf() and "eps" not in each.model_fields_set
+        ]
+        chosen |= {name: chosen[name].changed(radius, f"the attack {name!r}") for name in unset if radius}
+        acted = bool(unset)
+    if radius and eps_must_act and not acted:
+        raise UsageError(
+            "--eps is the radius of l∞ attacks that state none, and there is no such attack here. "
+            "Leave it out, and give any other radius with its attack, as in pgd-l2:eps=0.25."
+        )
+    return chosen
+
+
+def one_attack(attack: str | Attack) -> Attack:
+    if isinstance(attack, Attack):
+        return attack
+    if not isinstance(attack, str):
+        raise UsageError(
+            f"An attack is a text such as 'pgd-linf:eps=8/255' or an Attack object, not {excerpt(attack)}."
+        )
+    return ATTACKS.create(attack)
+
+
+def attack_name(attack: str | Attack) -> str:
+    """The text as typed. For an object, the text that would make it."""
+    if isinstance(attack, str):
+        return attack.strip()
+    kind = type(one_attack(attack))
+    words = [next((name for name in ATTACKS.names() if ATTACKS.lookup(name) is kind), kind.__name__)]
+    for key, value in attack.model_dump(exclude_unset=True, exclude_none=True).items():
+        if key == "eps" and attack.is_linf():
+            value = eps_text(value)
+        words.append(f"{key}={'+'.join(map(str, value)) if isinstance(value, tuple) else value}")
+    return ":".join(words)
+
+
+def _by_name(attacks: AttackList) -> dict[str, Attack]:
+    if not isinstance(attacks, Mapping):
+        listed: Sequence[str | Attack]
+        if isinstance(attacks, str):
+            listed = attacks.split(",")
+        elif isinstance(attacks, Attack) or not isinstance(attacks, Iterable):
+            listed = [attacks]
+        else:
+            listed = attacks
+        attacks = {attack_name(attack): attack for attack in listed}
+    if not any(attacks):
+        raise UsageError("Name at least one attack.")
+    return {name: one_attack(attack) for name, attack in attacks.items() if name}
