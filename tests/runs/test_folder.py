@@ -1,9 +1,10 @@
 import json
+from contextlib import nullcontext
 
 import pytest
 
 from robustnas import UsageError
-from robustnas.runs.folder import open_run
+from robustnas.runs.folder import RunFolder, open_run
 from robustnas.runs.journal import Journal
 from tests.support import snapshot
 
@@ -54,13 +55,34 @@ def test_a_torn_last_line_is_dropped_but_other_damage_is_named(tmp_path):
         list(Journal(tmp_path).records())
 
 
-def test_a_setting_added_by_a_later_release_is_no_conflict(tmp_path):
-    with open_run(tmp_path, "search", {"strategy": ["bayes", {"batch": 1}]}):
-        pass
-    with open_run(tmp_path, "search", {"strategy": ["bayes", {"batch": 1, "new": 2}], "newer": 3}) as folder:
-        assert folder.settings == {"strategy": ["bayes", {"batch": 1}]}
-    with (
-        pytest.raises(UsageError, match=r"strategy\.batch is '1' there"),
-        open_run(tmp_path, "search", {"strategy": ["bayes", {"batch": 2}]}),
-    ):
-        pass
+def test_a_result_that_was_changed_or_swapped_is_noticed(tmp_path):
+    for seed in (0, 1):
+        with open_run(tmp_path / str(seed), "search", {"seed": seed}) as folder:
+            folder.save_result({"score": 0.25 + seed})
+    path = tmp_path / "0/result.json"
+    path.write_text('{ "score":0.25 }\r\n')
+    assert RunFolder.read(path.parent).result() == {"score": 0.25}
+    for content in ('{"score": 0.26}', (tmp_path / "1/result.json").read_text()):
+        path.write_text(content)
+        with pytest.raises(UsageError, match=r"result\.json is damaged, or belongs to another run"):
+            RunFolder.read(path.parent).result()
+
+
+@pytest.mark.parametrize(("file", "is_tied"), [("latency.jsonl", False), ("supernet.safetensors", True)])
+def test_a_mistake_ties_the_folder_to_its_settings_only_after_work(tmp_path, file, is_tied):
+    with pytest.raises(UsageError), open_run(tmp_path, "search", {"recipe": "first"}):
+        (tmp_path / file).write_text("")
+        raise UsageError("a mistake")
+    refusal = pytest.raises(UsageError, match="recipe is 'first' there") if is_tied else nullcontext()
+    with refusal, open_run(tmp_path, "search", {"recipe": "second"}):
+        assert not (tmp_path / file).exists()
+
+
+def test_a_stage_for_another_winner_is_kept_aside(tmp_path):
+    for winner in ("first", "first", "second"):
+        with open_run(tmp_path, "run", {}), open_run(tmp_path / "train", "train", {"arch": winner}) as stage:
+            stage.save_result({"arch": winner})
+    assert RunFolder.read(tmp_path).stage("train").result() == {"arch": "second"}
+    assert [RunFolder.read(path).result() for path in tmp_path.glob("train.*")] == [{"arch": "first"}]
+    with pytest.raises(UsageError, match="arch is 'second' there"):
+        open_run(tmp_path / "train", "train", {"arch": "third"}).__enter__()

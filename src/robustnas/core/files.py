@@ -40,11 +40,15 @@ def write_atomically(path: Path, content: str | bytes) -> None:
 
 
 def jsonable(value: Any) -> Any:
-    """`value` as plain JSON data, with None for numbers that are not finite."""
+    """`value` as plain JSON data, with None for numbers that are not finite.
+
+    A dataclass field with `metadata={"json": False}` is left out.
+    """
     if isinstance(value, BaseModel):
         return jsonable(value.model_dump())
     if dataclasses.is_dataclass(value):
-        return {field.name: jsonable(getattr(value, field.name)) for field in dataclasses.fields(value)}
+        names = [field.name for field in dataclasses.fields(value) if field.metadata.get("json", True)]
+        return {name: jsonable(getattr(value, name)) for name in names}
     if isinstance(value, Mapping):
         return {str(key): jsonable(item) for key, item in value.items()}
     if isinstance(value, np.ndarray | np.generic):

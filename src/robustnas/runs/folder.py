@@ -1,10 +1,11 @@
 """The run folder: its settings, its lock and its result. docs/run-folders.md describes the format."""
 
+import itertools
 import json
 import shlex
 import sys
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,30 +13,44 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
-from robustnas.core.errors import UsageError, excerpt, some
+from robustnas.core.errors import UsageError, some
 from robustnas.core.files import PARTIAL_PREFIX, jsonable, write_json
+from robustnas.core.progress import log
 from robustnas.core.seeds import digest
 from robustnas.core.version import versions
+from robustnas.runs.identity import Identity
 
 FORMAT = 1
 MANIFEST = "run.json"
 RESULT = "result.json"
 JOURNAL = "journal.jsonl"
+LATENCIES = "latency.jsonl"
 MODEL = "model.safetensors"
 CHECKPOINT = "checkpoint.safetensors"
+SUPERNET = "supernet.safetensors"
 REPORT = "report.html"
 EXAMPLES = "examples.png"
-_OUR_FILES = (RESULT, JOURNAL, MODEL, CHECKPOINT, REPORT, EXAMPLES)
+_LOCK = ".lock"
+_OUR_FILES = (
+    *(RESULT, JOURNAL, MODEL, CHECKPOINT, SUPERNET, REPORT, EXAMPLES),
+    *("curve.jsonl", "suite.jsonl", "refine-*.jsonl", f"model-*/{MODEL}", f"model-*/{CHECKPOINT}"),
+)
+_CHOSEN_BY_EARLIER_STAGES = ("arch", "archs")
+_open_folders: set[Path] = set()
 
 
-def _read_json(path: Path) -> dict[str, Any]:
+def _read_json(path: Path, remedy: str) -> dict[str, Any]:
     try:
         content = json.loads(path.read_bytes())
-    except ValueError:
+    except (ValueError, RecursionError):
         content = None
     if not isinstance(content, dict):
-        raise UsageError(f"{path} is damaged. Restore it, or use another folder.")
+        raise UsageError(f"{path} is damaged. {remedy}")
     return content
+
+
+def _checksum(content: Mapping[str, Any]) -> str:
+    return digest({key: value for key, value in content.items() if key != "checksum"})[:16]
 
 
 @dataclass(frozen=True)
@@ -47,17 +62,21 @@ class RunFolder:
 
     @classmethod
     def read(cls, path: Path) -> "RunFolder":
-        if not (path / MANIFEST).is_file():
+        file, remedy = path / MANIFEST, "Restore it, or use another folder."
+        if not file.is_file():
             raise UsageError(
                 f"{path} is not a run folder: it has no {MANIFEST}. Give a command's --out folder."
             )
-        manifest = _read_json(path / MANIFEST)
-        if not (isinstance(manifest.get("format"), int) and {"kind", "settings"} <= manifest.keys()):
-            raise UsageError(f"{path / MANIFEST} was not written by robustnas. Use another folder.")
+        manifest = _read_json(file, remedy)
+        kinds = {"format": int, "kind": str, "settings": dict}
+        if not all(isinstance(manifest.get(key), kind) for key, kind in kinds.items()):
+            raise UsageError(f"{file} was not written by robustnas, or is damaged. {remedy}")
         if manifest["format"] > FORMAT:
             raise UsageError(
                 f"{path} has format {manifest['format']}, from a newer release. Upgrade robustnas."
             )
+        if {"identity", "checksum"} & manifest.keys() and manifest.get("checksum") != _checksum(manifest):
+            raise UsageError(f"{file} is damaged, or was edited. {remedy}")
         return cls(path, manifest["kind"], manifest["settings"], manifest)
 
     @property
@@ -72,79 +91,148 @@ class RunFolder:
 
     def result(self) -> dict[str, Any] | None:
         """What the command returned, if it has finished."""
-        return _read_json(self.path / RESULT) if (self.path / RESULT).exists() else None
+        file, remedy = self.path / RESULT, "Repeat the command that made the folder to write it again."
+        if not file.exists():
+            return None
+        result = _read_json(file, remedy)
+        known = RunFolder.read(self.path).manifest.get("results")  # the command may have ended since
+        if known is not None and digest(result)[:16] not in known:
+            raise UsageError(f"{file} is damaged, or belongs to another run. {remedy}")
+        return result
 
     def save_result(self, result: object) -> None:
-        write_json(self.path / RESULT, result)
+        """The manifest vouches for both results in between, so that a crash leaves one that is accepted."""
+        content = jsonable(result)
+        new, known = digest(content)[:16], self.manifest.get("results")
+        if known is not None and new not in known:
+            self._update(results=[*known, new])
+        write_json(self.path / RESULT, content)
+        self._update(results=[new])
 
     def stage(self, name: str) -> "RunFolder | None":
         """The run folder that one stage of this run wrote inside it."""
-        return RunFolder.read(self.path / name) if (self.path / name / MANIFEST).exists() else None
+        if not (self.path / name / MANIFEST).exists():
+            return None
+        stage = RunFolder.read(self.path / name)
+        if stage.manifest.get("parent", self.identity) != self.identity:
+            raise UsageError(
+                f"{stage.path} belongs to another run. Restore this run's own, or delete that folder and "
+                f"repeat the command that made {self.path}."
+            )
+        return stage
+
+    def _update(self, **changes: Any) -> None:
+        if any(self.manifest.get(key) != value for key, value in changes.items()):
+            self.manifest.update(changes, identity=self.identity)
+            self.manifest["checksum"] = _checksum(self.manifest)
+            write_json(self.path / MANIFEST, self.manifest)
 
 
 def default_folder(name: str, settings: Mapping[str, object]) -> Path:
     """Named after the settings, so that repeating a command resumes it and changing one never clashes."""
-    return Path("runs") / f"{name}-{digest(jsonable(settings))[:6]}"
+    return Path("runs") / f"{name}-{digest(Identity(settings).settings)[:6]}"
 
 
 @contextmanager
-def open_run(out: str | Path | None, kind: str, settings: Mapping[str, object]) -> Iterator[RunFolder]:
-    """Create or resume the folder `out`, and hold its lock. Without `out`, the folder is temporary."""
+def open_run(
+    out: str | Path | None,
+    kind: str,
+    settings: Mapping[str, object],
+    *,
+    growing: Collection[str] = (),
+    old_defaults: Mapping[str, object] | None = None,
+) -> Iterator[RunFolder]:
+    """Create or resume the folder `out`, and hold its lock. Without `out`, the folder is temporary.
+
+    `growing` names the settings that are lists of (name, settings) to which a repeat may add.
+    `old_defaults` gives, by dotted path, what earlier releases did for a setting that they did not record.
+    Without an entry, that is the default of its field, or else None, False or empty.
+    """
     with ExitStack() as stack:
         path = Path(stack.enter_context(tempfile.TemporaryDirectory()) if out is None else out)
         if path.exists() and not path.is_dir():
             raise UsageError(f"{path} is a file. Give a folder as --out.")
+        identity, whole_path = Identity(settings, old_defaults), path.resolve()
+        parent = RunFolder.read(whole_path.parent) if whole_path.parent in _open_folders else None
+        if parent is not None:
+            _retire_outdated_stage(parent, path.name, identity)
         path.mkdir(parents=True, exist_ok=True)
         try:
-            stack.enter_context(FileLock(path / ".lock", timeout=0))
+            stack.enter_context(FileLock(path / _LOCK, timeout=0))
         except Timeout:
             raise UsageError(
                 f"Another process is using {path}. Wait for it, or choose another --out."
             ) from None
-        if is_new := not (path / MANIFEST).exists():
-            if taken := [name for name in _OUR_FILES if (path / name).exists()]:
-                raise UsageError(
-                    f"{path} is not a run folder, but holds {some(taken)}. Choose another --out."
-                )
-            manifest = {"format": FORMAT, "kind": kind, "settings": settings, "checksums": True}
-            manifest["identity"] = digest(kind, jsonable(settings))[:16]
-            write_json(path / MANIFEST, {**manifest, "command": _command(), "versions": versions()})
-        folder = RunFolder.read(path)
-        _refuse_other_settings(folder, kind, jsonable(settings))
+        found, is_new = set(path.iterdir()), not (path / MANIFEST).exists()
+        folder = _create(path, kind, identity, parent) if is_new else _resume(path, kind, identity, growing)
         for leftover in path.glob(f"{PARTIAL_PREFIX}*"):
-            leftover.unlink()
+            if leftover.is_file():
+                leftover.unlink()
+        _open_folders.add(whole_path)
+        stack.callback(_open_folders.discard, whole_path)
         try:
             yield folder
         except UsageError:
-            # A mistake found before any work must not tie the folder to the mistaken settings.
-            if is_new and not any(file.name in _OUR_FILES for file in path.rglob("*")):
-                (path / MANIFEST).unlink()
+            if is_new:
+                _release_if_unused(path, found)
             raise
+
+
+def _create(path: Path, kind: str, identity: Identity, parent: RunFolder | None) -> RunFolder:
+    if taken := [file.relative_to(path) for pattern in _OUR_FILES for file in path.glob(pattern)]:
+        raise UsageError(
+            f"{path} is not a run folder, but holds {some(taken)}. Choose another --out, "
+            f"or restore its {MANIFEST} if that was lost."
+        )
+    manifest = {"format": FORMAT, "kind": kind, "settings": identity.settings, "code": identity.code}
+    manifest |= {"command": _command(), "versions": versions(), "checksums": True}
+    manifest["identity"] = digest(kind, identity.settings, identity.code)[:16]
+    if parent is not None:
+        manifest["parent"] = parent.identity
+    folder = RunFolder(path, kind, identity.settings, manifest)
+    folder._update(results=[])
+    return folder
+
+
+def _resume(path: Path, kind: str, identity: Identity, growing: Collection[str]) -> RunFolder:
+    folder = RunFolder.read(path)
+    if folder.kind != kind:
+        raise UsageError(f"{path} holds the results of `{folder.kind}`. Choose another --out.")
+    if changes := identity.changes(folder.settings, folder.manifest.get("code", {}), growing):
+        addition = f" You may add to its {' and '.join(growing)}." if growing else ""
+        raise UsageError(
+            f"{path} was started with other settings: {'; '.join(changes[:4])}. "
+            f"Repeat those settings to resume it, or choose another --out.{addition}"
+        )
+    has_grown = any(folder.settings.get(key) != identity.settings.get(key) for key in growing)
+    command = _command() if has_grown else folder.manifest.get("command")
+    # What an earlier release did not record is held to from now on.
+    code = folder.manifest.get("code", {}) | identity.code
+    folder._update(settings=identity.settings, code=code, command=command)
+    return RunFolder.read(path)
+
+
+def _retire_outdated_stage(parent: RunFolder, name: str, identity: Identity) -> None:
+    """A search that retried a machine's failures may find another winner, for which the later stages redo."""
+    stage = parent.stage(name)
+    keys = [key for key in _CHOSEN_BY_EARLIER_STAGES if key in identity.settings]
+    if stage is None or all(stage.settings.get(key) == identity.settings[key] for key in keys):
+        return
+    places = (stage.path.with_name(f"{name}.stale-{number}") for number in itertools.count(1))
+    retired = stage.path.rename(next(place for place in places if not place.exists()))
+    log.warning("%s was made for another architecture. It is kept as %s.", stage.path, retired.name)
+
+
+def _release_if_unused(path: Path, found: set[Path]) -> None:
+    """A mistake found before any work must not tie the folder to the mistaken settings."""
+    made = [file for entry in set(path.iterdir()) - found for file in (entry, *entry.glob("**/*"))]
+    files = [file for file in made if file.is_file() and file.name != _LOCK]
+    if all(file.name in (MANIFEST, LATENCIES) for file in files):
+        for file in files:
+            file.unlink()
 
 
 def _command() -> str | None:
     program = Path(sys.argv[0]) if sys.argv else Path()
     ours = program.stem == "robustnas" or program.parts[-2:] == ("robustnas", "__main__.py")
     return shlex.join(["robustnas", *sys.argv[1:]]) if ours else None
-
-
-def _differences(stored: Any, given: Any, name: str) -> Iterator[str]:
-    if isinstance(stored, dict) and isinstance(given, dict):
-        # A setting that the folder lacks was added by a later release, so it cannot conflict.
-        for key in stored:
-            yield from _differences(stored[key], given.get(key), f"{name}.{key}".lstrip("."))
-    elif isinstance(stored, list) and isinstance(given, list) and len(stored) == len(given):
-        for pair in zip(stored, given, strict=True):
-            yield from _differences(*pair, name)
-    elif stored != given:
-        yield f"{name} is {excerpt(stored)} there and {excerpt(given)} now"
-
-
-def _refuse_other_settings(folder: RunFolder, kind: str, settings: dict[str, Any]) -> None:
-    if folder.kind != kind:
-        raise UsageError(f"{folder.path} holds the results of `{folder.kind}`. Choose another --out.")
-    if differences := list(_differences(folder.settings, settings, "")):
-        raise UsageError(
-            f"{folder.path} was started with other settings: {some(differences, 3)}. "
-            "Repeat those settings to resume it, or choose another --out."
-        )
