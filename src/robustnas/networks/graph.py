@@ -1,45 +1,68 @@
-"""A network as a flat list of layers. It is counted, pruned and compiled without touching torch."""
+"""A network as a flat list of layers, which is counted, pruned and compiled without being built."""
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Literal, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
+
+from robustnas.core.errors import UsageError
+
+if TYPE_CHECKING:
+    from robustnas.networks.operations.base import Operation
 
 Shape = tuple[int, int, int]
 Pair = tuple[int, int]
-Kind = Literal[
-    "input",
-    "conv",
-    "norm",
-    "linear",
-    "relu",
-    "max_pool",
-    "avg_pool",
-    "adaptive_pool",
-    "add",
-    "concat",
-    "zero",
-    "drop_path",
-    "noise",
-]
 WEIGHTED = ("conv", "norm", "linear")
 
 
 class Layer(NamedTuple):
-    """One step. `inputs` are indices of earlier layers, and `shape` is the output's C×H×W."""
+    """One step. `inputs` are indices of earlier layers, and `shape` is the output's C×H×W.
 
-    kind: Kind
+    The properties give the operation's settings, or a neutral value where it has no such setting.
+    """
+
+    operation: "Operation"
     inputs: tuple[int, ...]
     shape: Shape
     name: str = ""
-    """The dotted path of the layer's weights in a state dict."""
-    kernel: Pair = (1, 1)
-    stride: Pair = (1, 1)
-    padding: Pair = (0, 0)
-    """Rows and columns before the image. At -1 the window starts one pixel inside it."""
-    dilation: int = 1
-    depthwise: bool = False
-    bias: bool = False
-    """For a norm layer, whether it is affine."""
+    """The dotted path of the layer's weights in a state dict. Empty if it has none."""
+    module: str = ""
+    """The dotted path of its module in a network. Empty if it needs none."""
+    params: int = 0
+    macs: int = 0
+
+    @property
+    def kind(self) -> str:
+        return self.operation.kind
+
+    @property
+    def kernel(self) -> Pair:
+        return getattr(self.operation, "kernel", (1, 1))
+
+    @property
+    def stride(self) -> Pair:
+        return getattr(self.operation, "stride", (1, 1))
+
+    @property
+    def padding(self) -> Pair:
+        """Rows and columns before the image. At -1 the window starts one pixel inside it."""
+        return getattr(self.operation, "padding", (0, 0))
+
+    @property
+    def dilation(self) -> int:
+        return getattr(self.operation, "dilation", 1)
+
+    @property
+    def groups(self) -> int:
+        return getattr(self.operation, "groups", 1)
+
+    @property
+    def depthwise(self) -> bool:
+        return getattr(self.operation, "depthwise", False)
+
+    @property
+    def bias(self) -> bool:
+        """For a norm layer, whether it is affine."""
+        return getattr(self.operation, "bias", False)
 
 
 class Step(NamedTuple):
@@ -52,71 +75,75 @@ class Step(NamedTuple):
 
 @dataclass(frozen=True)
 class Graph:
+    """What `GraphBuilder.finish` returns. `output` and `auxiliary` index the layers that give logits."""
+
     layers: tuple[Layer, ...]
     output: int
     blocks: tuple[int, ...]
     """The layer that ends each cell or residual block."""
     auxiliary: int | None = None
 
+    def __post_init__(self) -> None:
+        for layer in self.layers:
+            if isinstance(layer.operation, str):
+                raise UsageError(
+                    f"The layer kind {layer.operation!r} is not defined. "
+                    "Subclass robustnas.Operation, and add it with GraphBuilder.apply."
+                )
+
     def __deepcopy__(self, memo: object) -> "Graph":
         return self
 
+    def input_shapes(self, layer: Layer) -> list[Shape]:
+        return [self.layers[source].shape for source in layer.inputs]
+
     def fan_in(self, layer: Layer) -> int:
-        channels = 1 if layer.depthwise else self.layers[layer.inputs[0]].shape[0]
-        return channels * layer.kernel[0] * layer.kernel[1]
+        return self.layers[layer.inputs[0]].shape[0] // layer.groups * layer.kernel[0] * layer.kernel[1]
 
     @cached_property
     def params(self) -> int:
         """Trainable values in the built network, dead branches included."""
-        weighted = {layer.name: layer for layer in self.layers if layer.kind in WEIGHTED}
-        return sum(
-            layer.shape[0] * (2 * layer.bias if layer.kind == "norm" else self.fan_in(layer) + layer.bias)
-            for layer in weighted.values()
-        )
+        return sum({layer.name: layer.params for layer in self.layers}.values())
 
     @cached_property
     def macs(self) -> int:
         """Multiply-accumulates of the convolutions and linear layers for one image."""
-        return sum(
-            self.fan_in(layer) * layer.shape[0] * layer.shape[1] * layer.shape[2]
-            for layer in self.layers
-            if layer.kind in ("conv", "linear")
-        )
+        return sum(layer.macs for layer in self.layers)
 
     @cached_property
     def connected(self) -> bool:
         """Whether the logits depend on the image at all."""
         reached = [True]
         for layer in self.layers[1:]:
-            reached.append(layer.kind != "zero" and any(reached[source] for source in layer.inputs))
+            reached.append(any(reached[source] for source in layer.inputs))
         return reached[self.output]
 
     @cached_property
     def literal_steps(self) -> tuple[Step, ...]:
-        """Every layer as the space defines it: dead branches too, and one ReLU an edge."""
+        """Every layer as the space defines it: dead branches too, and one activation an edge."""
         wiring = {index: layer.inputs for index, layer in enumerate(self.layers) if index}
         return _with_releases(wiring, {self.output, *self.blocks})
 
     @cached_property
     def training_steps(self) -> tuple[Step, ...]:
         outputs = {self.output} if self.auxiliary is None else {self.output, self.auxiliary}
-        return self._lean_steps(outputs, skipped=())
+        return self._lean_steps(outputs, training=True)
 
     @cached_property
     def eval_steps(self) -> tuple[Step, ...]:
-        return self._lean_steps({self.output}, skipped=("drop_path",))
+        return self._lean_steps({self.output}, training=False)
 
-    def _lean_steps(self, outputs: set[int], skipped: tuple[Kind, ...]) -> tuple[Step, ...]:
-        """The layers that `outputs` need, with one ReLU shared by the edges that leave a node."""
+    def _lean_steps(self, outputs: set[int], *, training: bool) -> tuple[Step, ...]:
+        """The layers that `outputs` need, with one activation shared by the edges that leave a node."""
         stand_in = list(range(len(self.layers)))
-        rectified: dict[int, int] = {}
+        first_of: dict[tuple[str, tuple[int, ...]], int] = {}
         wiring: dict[int, tuple[int, ...]] = {}
         for index, layer in enumerate(self.layers[1:], start=1):
             wiring[index] = inputs = tuple(stand_in[source] for source in layer.inputs)
-            if layer.kind in skipped:
+            if layer.operation.training_only and not training:
                 stand_in[index] = inputs[0]
-            elif layer.kind == "relu":
-                stand_in[index] = rectified.setdefault(inputs[0], index)
+            elif layer.operation.reusable:
+                stand_in[index] = first_of.setdefault((layer.module, inputs), index)
         needed = set(outputs)
         for index in reversed(wiring):
             if index in needed:

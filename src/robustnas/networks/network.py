@@ -1,36 +1,21 @@
 """The PyTorch module that runs a graph."""
 
-import functools
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
-from robustnas.networks.graph import WEIGHTED, Graph, Layer, Pair, Step
+from robustnas.networks.graph import Graph, Step
+from robustnas.networks.operations.base import Context
 
-Weighted = Callable[[int, Tensor], Tensor]
-"""Applies the weights of the layer at an index to a tensor."""
-
-
-def conv_window(layer: Layer) -> tuple[Pair, Pair]:
-    """The stride and padding of a layer's Conv2d.
-
-    A 1×1 convolution is given its input already subsampled. PyTorch's strided one corrupts memory in
-    its backward pass on the CPU, for channels-last tensors with few channels.
-    """
-    return ((1, 1), (0, 0)) if layer.kernel == (1, 1) else (layer.stride, layer.padding)
+StandIns = Mapping[int, Callable[[Tensor], Tensor]]
+"""What to call in place of the module of the layer at an index."""
 
 
-def make_module(graph: Graph, layer: Layer, *, running_statistics: bool = True) -> nn.Module:
-    channels, sources = layer.shape[0], graph.layers[layer.inputs[0]].shape[0]
-    if layer.kind == "norm":
-        return nn.BatchNorm2d(channels, affine=layer.bias, track_running_stats=running_statistics)
-    if layer.kind == "linear":
-        return nn.Linear(sources, channels)
-    groups = channels if layer.depthwise else 1
-    return nn.Conv2d(sources, channels, layer.kernel, *conv_window(layer), layer.dilation, groups, layer.bias)
+def fast_layout(device: torch.device) -> torch.memory_format:
+    """Channels-last, except on MPS, whose BN is wrong in it before torch 2.14 (pytorch/pytorch#175189)."""
+    return torch.contiguous_format if device.type == "mps" else torch.channels_last
 
 
 class LayerTree(nn.Module):
@@ -58,8 +43,8 @@ class LayerTree(nn.Module):
         return images if self.mean is None or self.std is None else (images - self.mean) / self.std
 
     def use_channels_last(self) -> None:
-        """Store the weights in the layout that makes PyTorch's convolutions fastest."""
-        self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        """Store the weights in the layout that makes PyTorch's convolutions fastest on their device."""
+        self.to(memory_format=fast_layout(next(self.parameters()).device))  # type: ignore[call-overload]
 
     def module_at(self, name: str) -> Any:
         node: Any = self
@@ -74,72 +59,33 @@ class LayerTree(nn.Module):
             if part not in node._modules:
                 node._modules[part] = nn.Module()
             node = node._modules[part]
+        if leaf in node._modules:  # keep what was attached below this name
+            module._modules.update(node._modules[leaf]._modules)
         node._modules[leaf] = module
 
     def run(
-        self, graph: Graph, steps: Iterable[Step], images: Tensor, weighted: Weighted | None = None
+        self, graph: Graph, steps: Iterable[Step], images: Tensor, stand_ins: StandIns | None = None
     ) -> dict[int, Tensor]:
-        """The values that `steps` leave behind, by layer index."""
-        images = self.normalised(images)
-        values = {0: images}
+        """The values that `steps` leave behind, by layer index: N×classes for logits, else N×C×H×W."""
+        values = {0: self.normalised(images)}
+        context = Context(values[0], self.drop_path if self.training else 0.0)
         for index, sources, releases in steps:
             layer = graph.layers[index]
-            inputs = [values[source] for source in sources]
-            if layer.kind in WEIGHTED:
-                x = _prepared(layer, inputs[0])
-                values[index] = weighted(index, x) if weighted else self.module_at(layer.name)(x)
-            elif layer.kind == "zero":
-                # Sized from the images, which may be larger or smaller than the graph was built for.
-                _, height, width = graph.layers[0].shape
-                halvings = max(_halvings(height, layer.shape[1]), _halvings(width, layer.shape[2]))
-                sides = [-(-side // 2**halvings) for side in images.shape[2:]]
-                values[index] = images.new_zeros(images.shape[0], layer.shape[0], *sides)
-            else:
-                values[index] = self._weightless(layer, inputs)
+            module = stand_ins.get(index) if stand_ins else None
+            if module is None and layer.module:
+                module = self.module_at(layer.module)
+            values[index] = layer.operation.forward([_as_map(values[x]) for x in sources], module, context)
             for source in releases:
                 del values[source]
+        for head in (graph.output, graph.auxiliary):
+            if head in values:
+                values[head] = values[head].flatten(1)
         return values
 
-    def _weightless(self, layer: Layer, inputs: list[Tensor]) -> Tensor:
-        x = inputs[0]
-        overhang = layer.kernel[0] % 2 == 0
-        match layer.kind:
-            case "relu":
-                rectified: Tensor = self.relu(x)
-                return rectified
-            case "add":
-                return functools.reduce(torch.add, inputs)
-            case "concat":
-                return torch.cat(inputs, dim=1)
-            case "max_pool":
-                return F.max_pool2d(x, layer.kernel, layer.stride, layer.padding, ceil_mode=overhang)
-            case "avg_pool":
-                return F.avg_pool2d(x, layer.kernel, layer.stride, layer.padding, overhang, False)
-            case "adaptive_pool":
-                return F.adaptive_avg_pool2d(x, layer.shape[1:])
-            case "noise":
-                return x + torch.randn_like(x)
-            case _:
-                return _drop_path(x, self.drop_path if self.training else 0.0)
 
-
-def _halvings(side: int, reduced: int) -> int:
-    return next(count for count in range(side.bit_length() + 1) if -(-side // 2**count) <= reduced)
-
-
-def _drop_path(x: Tensor, probability: float) -> Tensor:
-    if probability == 0:
-        return x
-    return x * x.new_empty(len(x), 1, 1, 1).bernoulli_(1 - probability).div_(1 - probability)
-
-
-def _prepared(layer: Layer, x: Tensor) -> Tensor:
-    if layer.kind == "linear":
-        return x.flatten(1)
-    if layer.padding[0] < 0:  # padding after the shift gives odd sides the size of the unshifted half
-        x = F.pad(x, (-1, 1, -1, 1))
-    subsampled = layer.kernel == (1, 1) and layer.stride != (1, 1)
-    return x[:, :, :: layer.stride[0], :: layer.stride[1]] if subsampled else x
+def _as_map(x: Tensor) -> Tensor:
+    """A linear layer's output has no rows and columns, which the layers after it expect."""
+    return x if x.ndim == 4 else x[:, :, None, None]
 
 
 class Network(LayerTree):
@@ -149,9 +95,9 @@ class Network(LayerTree):
         super().__init__()
         self.graph = graph
         self.literal = False
-        """Whether to run dead branches and one ReLU an edge, as the published definitions do."""
-        for name, layer in {layer.name: layer for layer in graph.layers if layer.kind in WEIGHTED}.items():
-            self.attach(name, make_module(graph, layer))
+        """Whether to run dead branches and one activation an edge, as the published definitions do."""
+        for name, layer in {layer.module: layer for layer in graph.layers if layer.module}.items():
+            self.attach(name, layer.operation.module(*graph.input_shapes(layer)))
 
     def forward(self, images: Tensor, with_auxiliary: bool = False) -> Any:
         """The logits. With `with_auxiliary`, the pair of them and the auxiliary head's."""

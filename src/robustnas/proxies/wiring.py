@@ -9,6 +9,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from robustnas.networks.graph import Graph
+from robustnas.networks.operations.activations import Activation
 
 _KINDS = {
     **dict.fromkeys(("convolution", "addmm", "mm"), "weights"),
@@ -36,6 +37,10 @@ def wiring_of_graph(graph: Graph) -> list[Node]:
         places[index] = len(nodes)
         if layer.kind in ("conv", "linear"):
             nodes.append(Node("weights", sources, graph.fan_in(layer) * layer.shape[0]))
+        elif isinstance(layer.operation, Activation):
+            nodes.append(Node("relu", sources))
+        elif layer.params and layer.macs:
+            nodes.append(Node("weights", sources, layer.params))
         else:
             nodes.append(
                 Node(
@@ -68,10 +73,16 @@ class _Recorder(TorchDispatchMode):
         )
         weight = args[2 if name == "addmm" else 1] if kind == "weights" else None
         weights = 0 if weight is None or id(weight) in self.places else weight.numel()
-        blurs = kind in ("avg_pool", "max_pool") and output.shape == args[0].shape
+        blurs = kind in ("avg_pool", "max_pool") and _keeps_resolution(args, output)
         self.places[id(output)] = len(self.nodes), output
         self.nodes.append(Node(kind, inputs, weights, blurs))
         return result
+
+
+def _keeps_resolution(args: Any, output: Tensor) -> bool:
+    """Whether a pool has a stride of 1 and is not global. Its padding may have been a step of its own."""
+    stride = args[2] if len(args) > 2 and args[2] else args[1]
+    return bool(output.shape == args[0].shape or (set(stride) == {1} and output.shape[2:].numel() > 1))
 
 
 @torch.no_grad()

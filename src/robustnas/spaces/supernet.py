@@ -7,9 +7,8 @@ import torch
 from torch import Tensor, nn
 
 from robustnas.core.isolation import seeded
-from robustnas.networks.graph import WEIGHTED
 from robustnas.networks.native.training import NativeTraining
-from robustnas.networks.network import LayerTree, Network, make_module
+from robustnas.networks.network import LayerTree, Network
 from robustnas.spaces.base import Skeleton, Space
 
 
@@ -21,12 +20,15 @@ class Supernet(LayerTree):
         self.space = space
         self.skeleton = skeleton
         graphs = [space.shared_graph(arch, skeleton) for arch in space.covering_archs()]
-        layers = {
-            layer.name: (graph, layer) for graph in graphs for layer in graph.layers if layer.kind in WEIGHTED
-        }
+        layers = {layer.module: (graph, layer) for graph in graphs for layer in graph.layers if layer.module}
         with seeded(seed):
             for name, (graph, layer) in layers.items():
-                self.attach(name, make_module(graph, layer, running_statistics=False))
+                module = layer.operation.module(*graph.input_shapes(layer))
+                if type(module) is nn.BatchNorm2d:
+                    module = nn.BatchNorm2d(
+                        module.num_features, affine=module.affine, track_running_stats=False
+                    )
+                self.attach(name, module)
         self.graph = graphs[0]
 
     def sample_path(self, rng: np.random.Generator) -> None:

@@ -1,0 +1,1 @@
+"""What a layer can do: one class an operation."""
