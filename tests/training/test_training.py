@@ -12,11 +12,12 @@ import torch.nn.functional as F
 import robustnas
 from robustnas.core.isolation import seeded
 from robustnas.training import loop
-from robustnas.training.batches import augment
+from robustnas.training.augmentation import augment
 from robustnas.training.learner import Learner
 from robustnas.training.objectives import Objective
 from robustnas.training.ranks import Ranks
 from robustnas.training.recipes import RECIPES, load_recipe
+from robustnas.training.validation import Verdict
 from tests.oracles.attacks import pgd_training_step
 from tests.support import CELL, DEAD_BRANCH, SMALL_DARTS, TINY, patterned, same_weights, write_npz
 
@@ -67,9 +68,8 @@ def test_a_pgd_step_equals_the_plain_loop():
             plain, torch.optim.SGD(plain.parameters(), 0.1, 0.9, weight_decay=1e-4), images.double(), labels
         )
     with seeded(0):
-        Learner(ours, recipe, Objective(recipe, 3), Ranks(torch.device("cpu"))).step(
-            images.double(), labels, 0.1, 0
-        )
+        learner = Learner(ours, recipe, Objective(recipe, 3), Ranks(torch.device("cpu")), images.double())
+        learner.step(images.double(), labels, 0.1, 0)
     torch.testing.assert_close(ours.state_dict(), plain.state_dict())
 
 
@@ -134,7 +134,8 @@ def test_catastrophic_overfitting_warns_and_keeps_the_earlier_epoch(tmp_path, da
 
     def validate(self):
         weights.append(copy.deepcopy(self._learner.network))
-        return dict(zip(("clean", "fgsm", "pgd-linf"), (0.9, *next(figures)), strict=True))
+        fgsm, pgd = next(figures)
+        return Verdict({"clean": 0.9, "fgsm": fgsm, "pgd-linf": pgd}, pgd)
 
     monkeypatch.setattr(loop.Training, "_validate", validate)
     result = robustnas.train(CELL, out=tmp_path, data=data, epochs=3, **TINY)

@@ -1,11 +1,10 @@
-"""Training batches: their order, their augmentation, and the statistics of their pixels."""
+"""Training batches: their order, their way to the device, and the statistics of their pixels."""
 
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from robustnas.data.dataset import Indices, Split, to_floats
@@ -13,18 +12,22 @@ from robustnas.data.dataset import Indices, Split, to_floats
 _DEVICE_SHARE = 0.25
 
 
-def augment(images: Tensor, shift: float, flip: bool) -> Tensor:
-    """Move each image by up to the share `shift` of its side, over black, and mirror half of them."""
-    count, _, height, width = images.shape
-    device, reach = images.device, round(shift * min(height, width))
-    offsets = torch.randint(2 * reach + 1, (2, count, 1), device=device)
-    rows = offsets[0] + torch.arange(height, device=device)
-    columns = offsets[1] + torch.arange(width, device=device)
-    if flip:
-        columns = torch.where(torch.rand(count, 1, device=device) < 0.5, columns.flip(1), columns)
-    padded = F.pad(images, (reach,) * 4).permute(0, 2, 3, 1)
-    moved = padded[torch.arange(count, device=device)[:, None, None], rows[:, :, None], columns[:, None, :]]
-    return moved.permute(0, 3, 1, 2).contiguous()
+def balanced_order(labels: Indices, count: int, balance: float, rng: np.random.Generator) -> Indices:
+    """`count` rows, among which a class of n images has a share proportional to n^(1 − balance).
+
+    The images of one class appear equally often, to within one, and classes are spread evenly.
+    """
+    shuffled = rng.permutation(len(labels))
+    by_class = shuffled[np.argsort(labels[shuffled], kind="stable")]
+    sizes = np.unique(labels, return_counts=True)[1]
+    shares = np.cumsum(sizes ** (1.0 - balance))
+    draws = np.diff(np.floor(count * shares / shares[-1] + rng.random()).astype(np.int64), prepend=0)
+    members = np.split(by_class, np.cumsum(sizes)[:-1])
+    rows = np.concatenate([np.resize(own, drawn) for own, drawn in zip(members, draws, strict=True)])
+    moments = np.concatenate([np.arange(drawn) / drawn for drawn in draws if drawn])
+    # The jitter of a third of a pass makes new batches each time round.
+    jitter = rng.random(len(rows)) * min(1, len(labels) / count) / 3
+    return rows[np.argsort((moments + jitter) % 1)]
 
 
 def channel_statistics(split: Split) -> tuple[list[float], list[float]]:
@@ -61,10 +64,17 @@ class Feeder:
             ):
                 yield to_floats(pixels[places]), labels[places]
             return
+        if self._device.type == "cpu" and isinstance(self._split.store, np.ndarray):
+            for group in groups:  # a reading thread would cost more than the reads
+                yield self._split.subset(group).tensors()
+            return
+        overlaps = self._device.type == "cuda"  # elsewhere a copy that does not block is unsafe
         with ThreadPoolExecutor(1) as reader:
             upcoming = reader.submit(self._read, groups[0])
             for following in (*groups[1:], None):
-                pixels, labels = (tensor.to(self._device, non_blocking=True) for tensor in upcoming.result())
+                pixels, labels = (
+                    tensor.to(self._device, non_blocking=overlaps) for tensor in upcoming.result()
+                )
                 if following is not None:
                     upcoming = reader.submit(self._read, following)
                 yield to_floats(pixels), labels

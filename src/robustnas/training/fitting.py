@@ -3,6 +3,8 @@
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from torch import nn
+
 from robustnas.core.errors import UsageError
 from robustnas.data.dataset import Dataset
 from robustnas.networks.network import Network
@@ -10,7 +12,8 @@ from robustnas.spaces.base import Skeleton
 from robustnas.spaces.catalogue import cost_of
 from robustnas.spaces.saved import ModelCard
 from robustnas.training.batches import channel_statistics
-from robustnas.training.loop import History, Training, TrainingData
+from robustnas.training.history import History
+from robustnas.training.loop import Training, TrainingData
 from robustnas.training.ranks import Ranks
 from robustnas.training.recipes import Recipe
 
@@ -23,6 +26,8 @@ class Fitter:
     blank_card: ModelCard
     recipe: Recipe
     seed: int
+    seconds: float | None = None
+    """A time for each training to fill, in place of the recipe's number of images."""
 
     @classmethod
     def of(cls, dataset: Dataset, skeleton: Skeleton, recipe: Recipe, seed: int) -> "Fitter":
@@ -51,4 +56,19 @@ class Fitter:
         self, arch: str, ranks: Ranks, checkpoint: Path | None = None, label: str | None = None
     ) -> tuple[Network, History]:
         network = self.card(arch).network(self.seed, auxiliary=self.recipe.auxiliary > 0)
-        return network, Training(network, self.data, self.recipe, self.seed, ranks, checkpoint).run(label)
+        return network, self.fit_module(network, ranks, checkpoint, label, origin=arch)
+
+    def fit_module(
+        self,
+        module: nn.Module,
+        ranks: Ranks,
+        checkpoint: Path | None = None,
+        label: str | None = None,
+        *,
+        origin: object = None,
+    ) -> History:
+        """Train `module` in place. `origin` is JSON that names its code and first weights."""
+        training = Training(
+            module, self.data, self.recipe, self.seed, ranks, checkpoint, seconds=self.seconds, origin=origin
+        )
+        return training.run(label)

@@ -1,18 +1,19 @@
 """A network with its optimiser: one training step, and the tensors that a checkpoint holds."""
 
+import contextlib
 import copy
+from collections.abc import Iterator
 
 import torch
 from torch import Tensor, nn
 
-from robustnas.networks.native.training import NativeTraining
 from robustnas.networks.network import LayerTree, Network
+from robustnas.networks.stepping import training_passes
 from robustnas.networks.weights import State
 from robustnas.training.objectives import Objective
+from robustnas.training.optimisers import Optimiser, fuses_lists
 from robustnas.training.ranks import Ranks
 from robustnas.training.recipes import Recipe
-
-_NORM_MOMENTUM = 0.1
 
 
 def section(tensors: State, name: str) -> State:
@@ -22,85 +23,143 @@ def section(tensors: State, name: str) -> State:
 
 
 class Learner:
-    def __init__(self, network: LayerTree, recipe: Recipe, objective: Objective, ranks: Ranks) -> None:
-        self.network = network.to(ranks.device).train()
-        network.use_channels_last()
-        self.candidate = copy.deepcopy(network) if recipe.averaging else network
-        """The weights that are validated and delivered."""
+    """Trains any module that returns logits. `example` is a batch like those to come."""
+
+    def __init__(
+        self, network: nn.Module, recipe: Recipe, objective: Objective, ranks: Ranks, example: Tensor
+    ) -> None:
+        self.network = network.to(ranks.device)
+        network.train()
+        self._recipe, self._objective, self._device = recipe, objective, ranks.device
         self._auxiliary = isinstance(network, Network) and network.graph.auxiliary is not None
-        self._norms = [module for module in network.modules() if isinstance(module, nn.BatchNorm2d)]
-        self._recipe = recipe
-        self._objective = objective
+        self._norms = {
+            module: module.momentum
+            for module in network.modules()
+            if isinstance(module, nn.BatchNorm1d | nn.BatchNorm2d) and module.momentum is not None
+        }
         self._dead = _dead_parameters(network)
         for parameter in self._dead:  # DistributedDataParallel would wait for their gradients
             parameter.requires_grad_(False)
-        self._model = ranks.wrap(NativeTraining(network))
-        self._optimiser = torch.optim.SGD(
-            network.parameters(), recipe.lr, recipe.momentum, weight_decay=recipe.weight_decay, foreach=True
-        )
-        self._mixed = recipe.mixed_precision and ranks.device.type == "cuda"
-        needs_scaling = self._mixed and not torch.cuda.is_bf16_supported(including_emulation=False)
-        self._low_type = torch.float16 if needs_scaling else torch.bfloat16
-        self.scaler = torch.amp.GradScaler("cuda", enabled=needs_scaling)
+        low_precision = recipe.mixed_precision and (ranks.device.type == "cuda" or recipe.cpu_bfloat16)
+        self._passes = training_passes(network, example, low_precision)
+        self.path = self._passes.path
+        self._model = ranks.wrap(self._passes.model)
+        self.candidate = copy.deepcopy(network) if recipe.averaging else network
+        """The weights that are validated and delivered."""
+        self._averaged = list(self.candidate.state_dict().values()), list(network.state_dict().values())
+        self._optimiser = Optimiser(network, recipe)
+        self.scaler = torch.amp.GradScaler("cuda", enabled=self._passes.needs_loss_scaling)
 
-    def step(self, images: Tensor, labels: Tensor, rate: float, number: int) -> Tensor:
-        """Take step `number`, and return its loss without waiting for the device."""
-        attacked = self._objective.attacked(self.network, images, labels)
-        with torch.autocast("cuda", self._low_type, enabled=self._mixed):
-            loss = self._objective.loss(self._model, images, attacked, labels, self._auxiliary)
-        self._optimiser.zero_grad()
-        self.scaler.scale(loss).backward()
-        if self._recipe.clip:
+    def step(self, images: Tensor, labels: Tensor, done: float, number: int) -> Tensor:
+        """Take step `number`, at the share `done` of the schedule. The loss does not wait for the device."""
+        recipe, attacked = self._recipe, images
+        if recipe.objective != "standard":
+            with self._passes.frozen() as classifier:
+                attacked = self._objective.attacked(classifier, images, labels, done)
+        perturbs = recipe.awp > 0 and done >= recipe.awp_start
+        with self._perturbed_weights(images, attacked, labels) if perturbs else contextlib.nullcontext():
+            loss = self._backward(images, attacked, labels)
+        if recipe.clip:
             self.scaler.unscale_(self._optimiser)
-            nn.utils.clip_grad_norm_(self.network.parameters(), self._recipe.clip, foreach=True)
-        self._optimiser.param_groups[0]["lr"] = rate
+            nn.utils.clip_grad_norm_(
+                self.network.parameters(), recipe.clip, foreach=fuses_lists(self._device)
+            )
+        self._optimiser.set_rate(recipe.learning_rate(done))
         self.scaler.step(self._optimiser)
         self.scaler.update()
         if self.candidate is not self.network:
-            self._average(min(self._recipe.averaging, (1 + number) / (10 + number)))
+            self._average(min(recipe.averaging, (1 + number) / (10 + number)))
         return loss.detach()
 
     def pace_statistics(self, number: int, total: int) -> None:
         """At BN's usual momentum, a training of few steps would end with its first statistics."""
-        for norm in self._norms:
-            norm.momentum = min(max(_NORM_MOMENTUM, 1 / (number + 1), 30 / total), 1.0)
+        for norm, usual in self._norms.items():
+            norm.momentum = min(max(usual, 1 / (number + 1), 30 / total), 1.0)
+
+    def go_back_to(self, state: State) -> None:
+        self.network.load_state_dict(state)
+        self.candidate.load_state_dict(state)
+        self._optimiser.restore({})
 
     def finish(self, state: State) -> None:
-        for norm in self._norms:
-            norm.momentum = _NORM_MOMENTUM
+        for norm, usual in self._norms.items():
+            norm.momentum = usual
+        for parameter in self._dead:
+            parameter.requires_grad_(True)
         self.network.load_state_dict(state)
         self.network.zero_grad()
-        self.network.requires_grad_(True).eval()
-        self.network.drop_path = 0.0
+        self.network.eval()
+        if isinstance(self.network, LayerTree):
+            self.network.drop_path = 0.0
 
     def tensors(self) -> State:
-        named = ((name, self._optimiser.state.get(p, {})) for name, p in self.network.named_parameters())
         sections = {
             "network": self.network.state_dict(),
-            "momentum": {
-                name: state["momentum_buffer"] for name, state in named if "momentum_buffer" in state
-            },
+            "momentum": self._optimiser.momenta(),
             "average": {} if self.candidate is self.network else self.candidate.state_dict(),
         }
-        return {f"{name}/{key}": value for name, state in sections.items() for key, value in state.items()}
+        # Copies, because a file cannot hold two names for one tensor, as tied weights are.
+        return {
+            f"{name}/{key}": value.to("cpu", copy=True)
+            for name, state in sections.items()
+            for key, value in state.items()
+        }
+
+    def fits(self, tensors: State) -> bool:
+        stored, own = section(tensors, "network"), self.network.state_dict()
+        return stored.keys() == own.keys() and all(stored[name].shape == own[name].shape for name in own)
 
     def restore(self, tensors: State) -> None:
         self.network.load_state_dict(section(tensors, "network"))
         if self.candidate is not self.network:
             self.candidate.load_state_dict(section(tensors, "average"))
-        for name, momentum in section(tensors, "momentum").items():
-            parameter = self.network.get_parameter(name)
-            self._optimiser.state[parameter]["momentum_buffer"] = torch.empty_like(parameter).copy_(momentum)
+        self._optimiser.restore(section(tensors, "momentum"))
+
+    def _backward(self, images: Tensor, attacked: Tensor, labels: Tensor) -> Tensor:
+        loss = self._objective.loss(self._model, images, attacked, labels, self._auxiliary)
+        self._optimiser.zero_grad()
+        self.scaler.scale(loss).backward()
+        return loss
+
+    @contextlib.contextmanager
+    def _perturbed_weights(self, images: Tensor, attacked: Tensor, labels: Tensor) -> Iterator[None]:
+        """Adversarial weight perturbation (Wu et al., 2020): w + γ·‖w‖·g/‖g‖ for each tensor of 2+ axes.
+
+        The released code undoes the move after the step. Undoing it before only spares it the weight decay.
+        """
+        statistics = [buffer.clone() for buffer in self.network.buffers()]
+        self._backward(images, attacked, labels)
+        with torch.no_grad():
+            for buffer, before in zip(self.network.buffers(), statistics, strict=True):
+                buffer.copy_(before)
+            moves = [
+                (weight, weight.grad * (self._recipe.awp * weight.norm() / (weight.grad.norm() + 1e-20)))
+                for weight in self.network.parameters()
+                if weight.ndim > 1 and weight.grad is not None
+            ]
+            for weight, move in moves:
+                weight.add_(move.nan_to_num_(0.0))  # a scaled float16 gradient may have overflowed
+        yield
+        with torch.no_grad():
+            for weight, move in moves:
+                weight.sub_(move)
 
     @torch.no_grad()
     def _average(self, decay: float) -> None:
-        for mean, value in zip(
-            self.candidate.state_dict().values(), self.network.state_dict().values(), strict=True
-        ):
-            mean.copy_(mean.lerp(value, 1 - decay) if mean.is_floating_point() else value)
+        means, values = [], []
+        for mean, value in zip(*self._averaged, strict=True):
+            if not mean.is_floating_point():
+                mean.copy_(value)
+            elif fuses_lists(self._device):
+                means.append(mean)
+                values.append(value)
+            else:
+                mean.lerp_(value, 1 - decay)
+        if means:
+            torch._foreach_lerp_(means, values, 1 - decay)
 
 
-def _dead_parameters(network: LayerTree) -> list[nn.Parameter]:
+def _dead_parameters(network: nn.Module) -> list[nn.Parameter]:
     if not isinstance(network, Network):
         return []
     used = {network.graph.layers[step.position].name for step in network.graph.training_steps}

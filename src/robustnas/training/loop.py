@@ -3,43 +3,34 @@
 import math
 import time
 from collections.abc import Callable
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
-import numpy as np
 import torch
+from torch import Tensor, nn
 
-from robustnas.attacks.evaluation import accuracies_on, default_batch_size
 from robustnas.core.errors import MeasurementError
+from robustnas.core.files import jsonable
 from robustnas.core.isolation import seeded
 from robustnas.core.progress import log, progress
-from robustnas.core.seeds import derive_rng, derive_seed
-from robustnas.data.dataset import Indices, Split
-from robustnas.networks.frozen import frozen
+from robustnas.core.seeds import derive_rng, derive_seed, digest
+from robustnas.data.dataset import Split
 from robustnas.networks.network import LayerTree
-from robustnas.networks.weights import State, read_tensor_file, write_tensor_file
+from robustnas.networks.weights import State
 from robustnas.spaces.supernet import Supernet
-from robustnas.training.batches import Feeder, augment
+from robustnas.training.augmentation import augmented
+from robustnas.training.batches import Feeder
+from robustnas.training.history import Checkpoint, History, foreign_checkpoint
 from robustnas.training.learner import Learner, section
 from robustnas.training.objectives import Objective
 from robustnas.training.ranks import Ranks
 from robustnas.training.recipes import Recipe
+from robustnas.training.regularisation import settled
+from robustnas.training.selection import handle_collapse, keeps_epoch
+from robustnas.training.timetable import Timetable
+from robustnas.training.validation import Validator, Verdict
 
 SECONDS_BETWEEN_CHECKPOINTS = 300.0
-
-
-@dataclass
-class History:
-    """How far training has come. Each of `epochs` has its loss, rate and validation accuracy."""
-
-    steps: int = 0
-    epoch_loss: float = 0.0
-    epochs: list[dict[str, Any]] = field(default_factory=list)
-    best_epoch: int = 0
-    best_merit: float = -1.0
-    diverged: bool = False
-    warnings: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -50,151 +41,153 @@ class TrainingData:
     flips: bool
 
 
-def overfits_catastrophically(accuracy: dict[str, float], earlier: list[dict[str, float]]) -> bool:
-    """One step no longer fools the network, but PGD does, far more than at its best (Wong et al., 2020)."""
-    if "fgsm" not in accuracy:
-        return False
-    best = max((each["pgd-linf"] for each in earlier), default=0.0)
-    return accuracy["fgsm"] - accuracy["pgd-linf"] > 0.2 and accuracy["pgd-linf"] < max(best / 2, 0.05)
-
-
 class Training:
-    """Trains `network` in place, and leaves it in eval mode with the weights of its best epoch."""
+    """Trains `network` in place, and leaves it in eval mode with the weights of its best epoch.
+
+    `seconds` is a time to fill. `origin` names the first weights, from which a checkpoint must stem too.
+    """
 
     def __init__(
         self,
-        network: LayerTree,
+        network: nn.Module,
         data: TrainingData,
         recipe: Recipe,
         seed: int,
         ranks: Ranks,
         checkpoint: Path | None = None,
+        *,
+        seconds: float | None = None,
+        origin: object = None,
     ) -> None:
-        self._data, self._recipe, self._seed = data, recipe, seed
-        self._ranks, self._checkpoint = ranks, checkpoint
+        self._clock = self._saved_at = time.monotonic()
+        self._recipe = recipe = settled(recipe, len(data.train))
+        self._data, self._seed, self._ranks, self._checkpoint = data, seed, ranks, checkpoint
+        self._identity = checkpoint and digest(jsonable([origin, recipe, seed, data.train.fingerprint()]))
+        self._timetable = Timetable(recipe, data.train.labels, seed, seconds)
         self._objective = Objective(recipe, data.train.image_shape[0])
-        self._learner = Learner(network, recipe, self._objective, ranks)
+        example = data.train.subset(slice(recipe.batch_size)).tensors(ranks.device)[0]
+        self._learner = Learner(network, recipe, self._objective, ranks, example)
         self._feeder = Feeder(data.train, ranks.device)
-        self._epoch_images = min(len(data.train), recipe.epoch_images or len(data.train))
-        self._epoch_steps = max(
-            1, min(math.ceil(self._epoch_images / recipe.batch_size), self._epoch_images // 2)
-        )
         self._history = History()
-        self._best: State = {}
-        self._saved_at = time.monotonic()
+        self._best: State = self._snapshot() if recipe.recover else {}
 
     def run(self, label: str | None = "Training") -> History:
         """Without a `label`, nothing is shown."""
         self._resume()
-        history, total = self._history, self._recipe.epochs * self._epoch_steps
-        with progress(label or "", total, history.steps, shown=bool(label) and self._ranks.leads) as advance:
-            while len(history.epochs) < self._recipe.epochs and not history.diverged:
-                self._train_epoch(advance)
-                if self._ranks.leads:
-                    self._close_epoch(shown=bool(label))
-                    self._save()
-                self._history = history = self._ranks.from_leader(history)
-        if not history.best_epoch:
+        shown = bool(label) and self._ranks.leads
+        with progress(label or "", self._timetable.planned_steps, self._position(), shown=shown) as advance:
+            while len(self._history.epochs) < self._recipe.epochs and not self._history.diverged:
+                speed = self._train_epoch(advance)
+                went_back = self._ranks.leads and self._close_epoch(speed, shown)
+                self._history, went_back = self._ranks.from_leader((self._history, went_back))
+                if went_back:
+                    self._learner.go_back_to(self._ranks.from_leader(self._best))
+                    self._objective.strengthen(self._history.attack_steps or 1)
+                self._save()
+        if not self._history.best_epoch:
             raise MeasurementError(
-                "Training diverged in its first epoch: the loss is not finite. Lower --lr."
+                "Training diverged in its first epoch: the loss is not finite. Start again in a new --out "
+                f"folder, with an lr below {self._recipe.lr:g}, as in --recipe fast:lr=0.02."
             )
         self._learner.finish(self._ranks.from_leader(self._best))
-        return history
+        return self._history
 
-    def _groups(self, epoch: int) -> list[Indices]:
-        """This rank's share of each batch. Batches are near equal, so none is too small for BN."""
-        order = derive_rng(self._seed, "order", epoch).permutation(len(self._data.train))
-        count = self._ranks.count
-        return [
-            np.resize(batch, max(2, math.ceil(len(batch) / count)) * count)[self._ranks.rank :: count]
-            for batch in np.array_split(order[: self._epoch_images], self._epoch_steps)
-        ]
+    def _position(self) -> int:
+        return round(self._timetable.done(self._history) * self._timetable.planned_steps)
 
-    def _train_epoch(self, advance: Callable[[int], None]) -> None:
+    def _train_epoch(self, advance: Callable[[int], None]) -> float:
+        """Finish the current epoch, and return its images a second."""
         history, recipe, network = self._history, self._recipe, self._learner.network
-        epoch = len(history.epochs)
-        network.drop_path = recipe.drop_path * epoch / recipe.epochs
-        flips = self._data.flips if recipe.flip is None else recipe.flip
+        history.path = self._learner.path
+        if isinstance(network, LayerTree):
+            network.drop_path = recipe.drop_path * len(history.epochs) / recipe.epochs
+        started, images_before = time.monotonic(), history.images
         loss = torch.tensor(history.epoch_loss, device=self._ranks.device)
-        for images, labels in self._feeder.batches(
-            self._groups(epoch)[history.steps - epoch * self._epoch_steps :]
-        ):
-            if isinstance(network, Supernet):
-                network.sample_path(derive_rng(self._seed, "path", history.steps))
-            else:
-                self._learner.pace_statistics(history.steps, recipe.epochs * self._epoch_steps)
-            with (
-                seeded(derive_seed(self._seed, history.steps, self._ranks.rank), images.device),
-                torch.enable_grad(),
-            ):
-                moved = augment(images, recipe.shift, flips)
-                loss += self._learner.step(moved, labels, self._rate(history.steps), history.steps)
+        for images, labels in self._feeder.batches(self._timetable.batches_left(history, self._ranks)):
+            position = self._position()
+            loss += self._step(images, labels)
             history.steps += 1
-            advance(1)
+            history.images += len(images) * self._ranks.count
+            advance(self._position() - position)
             if self._ranks.leads and time.monotonic() - self._saved_at > SECONDS_BETWEEN_CHECKPOINTS:
                 history.epoch_loss = float(loss)
                 self._save()
         history.epoch_loss = float(loss)
+        return (history.images - images_before) / max(time.monotonic() - started, 1e-6)
 
-    def _rate(self, step: int) -> float:
-        return self._recipe.learning_rate((step + 0.5) / (self._recipe.epochs * self._epoch_steps))
+    def _step(self, images: Tensor, labels: Tensor) -> Tensor:
+        number, network = self._history.steps, self._learner.network
+        if isinstance(network, Supernet):
+            network.sample_path(derive_rng(self._seed, "path", number))
+        else:
+            self._learner.pace_statistics(number, self._timetable.planned_steps)
+        with seeded(derive_seed(self._seed, number, self._ranks.rank), images.device), torch.enable_grad():
+            changed = augmented(images, self._recipe, self._data.flips)
+            return self._learner.step(changed, labels, self._timetable.done(self._history, 0.5), number)
 
-    def _close_epoch(self, shown: bool) -> None:
-        history, epoch = self._history, len(self._history.epochs) + 1
-        loss, history.epoch_loss = history.epoch_loss / self._epoch_steps, 0.0
+    def _close_epoch(self, speed: float, shown: bool) -> bool:
+        """Validate and record the epoch. Returns whether training goes back to the kept weights."""
+        history, epoch, started = self._history, len(self._history.epochs) + 1, time.monotonic()
+        loss, history.epoch_loss = history.epoch_loss / (history.steps - history.epoch_start), 0.0
         try:
-            accuracy = self._validate() if math.isfinite(loss) else None
+            verdict = self._validate() if math.isfinite(loss) else None
         except MeasurementError:
-            accuracy = None
-        if accuracy is None:
+            verdict = None
+        if verdict is None:
             history.diverged = True
             history.warnings.append(
                 f"Training diverged in epoch {epoch}, and stopped. The best earlier epoch is kept."
             )
-            return
-        merit = self._objective.merit(accuracy) if accuracy else 0.0
-        earlier = [each["validation"] for each in history.epochs]
-        if overfits_catastrophically(accuracy, earlier) and not history.warnings:
-            history.warnings.append(
-                f"Catastrophic overfitting in epoch {epoch}: {accuracy['fgsm']:.0%} under FGSM, but "
-                f"{accuracy['pgd-linf']:.0%} under PGD. The best epoch is kept. Try the pgd recipe."
-            )
-        if merit >= history.best_merit:
-            history.best_epoch, history.best_merit = epoch, merit
-            self._best = {
-                name: value.cpu().clone() for name, value in self._learner.candidate.state_dict().items()
-            }
-        history.epochs.append(
-            {"epoch": epoch, "loss": loss, "lr": self._rate(history.steps - 1), "validation": accuracy}
-        )
+            return False
         if shown:
-            figures = "".join(f", {name} {value:.1%}" for name, value in accuracy.items())
+            figures = "".join(f", {name} {value:.1%}" for name, value in verdict.accuracy.items())
             log.info("Epoch %d/%d: loss %.3f%s", epoch, self._recipe.epochs, loss, figures)
+        goes_back = handle_collapse(history, verdict, self._recipe)
+        if not goes_back and keeps_epoch(history, verdict):
+            self._best = self._snapshot()
+        rate = self._recipe.learning_rate(self._timetable.done(history, -0.5))
+        history.epochs.append({"epoch": epoch, "loss": loss, "lr": rate, "validation": verdict.accuracy})
+        history.epoch_start = history.steps
+        self._count_time()
+        self._timetable.keep_pace(history, speed, time.monotonic() - started)
+        return goes_back
 
-    def _validate(self) -> dict[str, float]:
+    def _validate(self) -> Verdict:
         if self._data.validation is None:
-            return {}
-        device = self._ranks.device
-        split = self._data.validation.subset(slice(self._recipe.validation_images))
-        with frozen(self._learner.candidate, split.subset(slice(1)).tensors(device)[0]) as model:
-            batches = split.batches(default_batch_size(split.image_shape), device)
-            return accuracies_on(model, batches, self._objective.watched(), self._seed)
+            return Verdict({}, 0.0)
+        validator = Validator(self._data.validation, self._recipe, self._objective.threats, self._seed)
+        return validator(self._learner.candidate, self._ranks.device)
+
+    def _snapshot(self) -> State:
+        return {
+            name: value.to("cpu", copy=True) for name, value in self._learner.candidate.state_dict().items()
+        }
+
+    def _count_time(self) -> None:
+        now = time.monotonic()
+        self._history.seconds += now - self._clock
+        self._clock = now
 
     def _save(self) -> None:
         self._saved_at = time.monotonic()
-        if self._checkpoint is not None and math.isfinite(self._history.epoch_loss):
+        if self._ranks.leads and self._checkpoint is not None and math.isfinite(self._history.epoch_loss):
+            self._count_time()
             tensors = self._learner.tensors() | {f"best/{name}": value for name, value in self._best.items()}
-            details = {"history": asdict(self._history), "scaler": self._learner.scaler.state_dict()}
-            write_tensor_file(self._checkpoint, tensors, "checkpoint", details)
+            checkpoint = Checkpoint(tensors, self._history, self._learner.scaler.state_dict())
+            checkpoint.write(self._checkpoint, str(self._identity))
 
     def _resume(self) -> None:
-        path = self._checkpoint
-        stored = self._ranks.from_leader(
-            read_tensor_file(path, "checkpoint") if path and path.exists() else None
-        )
-        if stored is not None:
-            tensors, details = stored
-            self._learner.restore(tensors)
-            if details["scaler"]:
-                self._learner.scaler.load_state_dict(details["scaler"])
-            self._history, self._best = History(**details["history"]), section(tensors, "best")
+        path, stored = self._checkpoint, None
+        if path and path.exists():
+            stored = Checkpoint.read(path, str(self._identity), self._timetable.epoch_steps(History()))
+            if not self._learner.fits(stored.tensors):
+                raise foreign_checkpoint(path)
+        stored = self._ranks.from_leader(stored)
+        if stored is None:
+            return
+        self._learner.restore(stored.tensors)
+        if stored.scaler:
+            self._learner.scaler.load_state_dict(stored.scaler)
+        self._history, self._best = stored.history, section(stored.tensors, "best")
+        if self._history.attack_steps:
+            self._objective.strengthen(self._history.attack_steps)

@@ -1,19 +1,21 @@
-"""What a training step minimises, and which attacks watch over it."""
+"""What a training step minimises, and the attacks that make its images."""
+
+import math
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from robustnas.attacks.base import ATTACKS, Attack, Clean, Target
-from robustnas.attacks.composite import Composite
-from robustnas.attacks.norms import Fgsm, Iterative, PgdLinf
-from robustnas.attacks.suites import at_radius
+from robustnas.attacks.base import ATTACKS, Attack, Clean, Target, input_gradient
+from robustnas.attacks.norms import Iterative, MarginLinf, PgdLinf
+from robustnas.attacks.suites import at_radius, choose_attacks
 from robustnas.core.errors import UsageError
 from robustnas.core.settings import parse_spec
-from robustnas.networks.frozen import frozen
+from robustnas.networks.frozen import Classifier
 from robustnas.training.recipes import Recipe
 
 _PAPER_STEP = 0.01 / (8 / 255)
+ONE_STEP = ("fast", "fgsm", "n-fgsm")
 
 
 class Objective:
@@ -24,68 +26,104 @@ class Objective:
             raise UsageError(
                 "None of the recipe's threats applies to these images. Add one that needs no colour."
             )
+        self.threats = self._attacks if recipe.objective == "multi" else {}
 
-    def watched(self) -> dict[str, Attack]:
-        """What to measure on the validation images after each epoch."""
-        eps = self._recipe.eps
-        if self._recipe.objective == "standard":
-            return {"clean": Clean()}
-        threats = self._attacks if self._recipe.objective == "multi" else {}
-        return {**threats, "clean": Clean(), "fgsm": Fgsm(eps=eps), "pgd-linf": PgdLinf(eps=eps, steps=10)}
+    def strengthen(self, steps: int) -> None:
+        """From now on, train against PGD of that many steps."""
+        self._attacks = {"pgd": PgdLinf(eps=self._recipe.eps, steps=steps)}
 
-    def merit(self, accuracy: dict[str, float]) -> float:
-        """Robust accuracy. Standard training has next to none, so there it is the clean accuracy."""
-        names = {"standard": ["clean"], "multi": list(self._attacks)}.get(
-            self._recipe.objective, ["pgd-linf"]
-        )
-        return sum(accuracy[name] for name in names) / len(names)
+    def attacked(self, model: Classifier, images: Tensor, labels: Tensor, done: float = 1.0) -> Tensor:
+        """The images to train on, once the share `done` of the training has passed.
 
-    def attacked(self, network: nn.Module, images: Tensor, labels: Tensor) -> Tensor:
-        """The images to train on. They are made in eval mode, so BN sees each batch only once."""
-        attacks = list(self._attacks.values())
+        `model` is in eval mode, so that BN sees each batch only once.
+        """
+        recipe, attacks = self._recipe, list(self._attacks.values())
+        ramp = min(1.0, done / recipe.eps_ramp) if recipe.eps_ramp else 1.0
         if not attacks:
-            return images
-        if self._recipe.combine == "random" and len(attacks) > 1:
+            return _one_step(model, images, labels, recipe, ramp)
+        if recipe.combine == "random" and len(attacks) > 1:
             attacks = [attacks[int(torch.randint(len(attacks), ()))]]
-        with frozen(network, images) as model:
-            # Cross-entropy against the clean prediction has the gradient of TRADES's KL term.
-            aim = model(images).softmax(dim=1) if self._recipe.objective == "trades" else labels
-            candidates = [attack.run(Target(model, images, aim, keep="last")).images for attack in attacks]
-            if len(candidates) == 1:
-                return candidates[0]
+        # Cross-entropy against the clean prediction has the gradient of TRADES's KL term.
+        aim = model(images).softmax(dim=1) if recipe.objective == "trades" else labels
+        candidates = [attack.run(Target(model, images, aim, keep="last")).images for attack in attacks]
+        worst = candidates[0]
+        if len(candidates) > 1:
             losses = torch.stack([F.cross_entropy(model(x), labels, reduction="none") for x in candidates])
-        return torch.stack(candidates)[losses.argmax(dim=0), torch.arange(len(images), device=images.device)]
+            rows = torch.arange(len(images), device=images.device)
+            worst = torch.stack(candidates)[losses.argmax(dim=0), rows]
+        return worst if ramp == 1 else images.lerp(worst, ramp)
 
     def loss(
         self, model: nn.Module, images: Tensor, attacked: Tensor, labels: Tensor, auxiliary: bool
     ) -> Tensor:
-        trades = self._recipe.objective == "trades"
+        recipe = self._recipe
+        trades = recipe.objective == "trades"
         inputs = images if trades else attacked
         logits, side = model(inputs, with_auxiliary=True) if auxiliary else (model(inputs), None)
-        loss = F.cross_entropy(logits, labels)
+        loss = F.cross_entropy(logits, labels, label_smoothing=recipe.smoothing)
         if side is not None:
-            loss = loss + self._recipe.auxiliary * F.cross_entropy(side, labels)
+            loss = loss + recipe.auxiliary * F.cross_entropy(side, labels, label_smoothing=recipe.smoothing)
         if trades:  # Zhang et al. (2019), Eq. 5
             moved, clean = model(attacked).log_softmax(dim=1), logits.log_softmax(dim=1)
-            loss = loss + self._recipe.beta * F.kl_div(moved, clean, reduction="batchmean", log_target=True)
+            loss = loss + recipe.beta * F.kl_div(moved, clean, reduction="batchmean", log_target=True)
         return loss
 
 
+def _one_step(model: Classifier, images: Tensor, labels: Tensor, recipe: Recipe, ramp: float) -> Tensor:
+    """One signed step from noise, for N×C×H×W images.
+
+    `n-fgsm` is de Jorge et al. (2022), Algorithm 1: noise of ±2ε, a step of ε, and no projection.
+    `fgsm` starts within ±ε, and its step of 2ε always ends at the corner that the gradient points to.
+    """
+    eps = recipe.eps * ramp
+    if recipe.objective == "n-fgsm":
+        start = images + torch.empty_like(images).uniform_(-2 * eps, 2 * eps)
+        probe = start.clamp(0, 1).requires_grad_()
+        origin, step = probe.detach(), eps if recipe.step is None else recipe.step * ramp
+    else:
+        probe = images.add(_coarse_noise(images), alpha=eps / 128).clamp_(0, 1).requires_grad_()
+        origin, step = images, eps
+    gradient = input_gradient(F.cross_entropy(model(probe), labels, reduction="sum"), probe)
+    return origin.add(gradient.sign_(), alpha=step).clamp_(0, 1)
+
+
+def _coarse_noise(images: Tensor) -> Tensor:
+    """Whole numbers from -128 to 127. Drawing eight at once is several times as fast as `uniform_`."""
+    words = torch.empty(math.ceil(images.numel() / 8), dtype=torch.int64, device=images.device)
+    return (
+        words.random_(-(2**63), None).view(torch.int8)[: images.numel()].view(images.shape).to(images.dtype)
+    )
+
+
 def _training_attacks(recipe: Recipe) -> dict[str, Attack]:
-    if recipe.objective == "standard":
-        return {}
-    if recipe.objective == "fast":  # Wong et al. (2020)
-        return {"fast": PgdLinf(eps=recipe.eps, steps=1, step=recipe.step or 1.25 * recipe.eps)}
-    if recipe.objective == "multi":
-        return {text: _threat(text, recipe) for text in recipe.threats}
-    step = recipe.step or recipe.eps * max(_PAPER_STEP, 1.25 / recipe.steps)
-    return {"pgd": PgdLinf(eps=recipe.eps, steps=recipe.steps, step=step, start="jitter")}
+    """Empty for the objectives that `_one_step` serves."""
+    match recipe.objective:
+        case "fgsm" | "n-fgsm":
+            return {}
+        case "standard":
+            return {"clean": Clean()}
+        case "fast":  # Wong et al. (2020)
+            return {"fast": PgdLinf(eps=recipe.eps, steps=1, step=recipe.step or 1.25 * recipe.eps)}
+        case "multi":
+            return {text: _threat(text, recipe, steps=recipe.steps) for text in recipe.threats}
+        case "pgd" | "trades":
+            step = recipe.step or recipe.eps * max(_PAPER_STEP, 1.25 / recipe.steps)
+            return {"pgd": PgdLinf(eps=recipe.eps, steps=recipe.steps, step=step, start="jitter")}
 
 
-def _threat(text: str, recipe: Recipe) -> Attack:
-    """The recipe's step count, and its radius for l∞ attacks, unless the text sets its own."""
+def _threat(text: str, recipe: Recipe, **iterative: int) -> Attack:
+    """With the recipe's radius if it is an l∞ attack, and any `iterative` settings, unless it has its own."""
     name, settings = parse_spec(text)
-    kind = ATTACKS.lookup(name)
-    if "eps" not in settings and issubclass(kind, Fgsm | PgdLinf | Composite):
+    if "eps" not in settings and ATTACKS.create(text).is_linf():
         text = at_radius(text, recipe.eps)
-    return ATTACKS.create(text, **({"steps": recipe.steps} if issubclass(kind, Iterative) else {}))
+    return ATTACKS.create(text, **(iterative if issubclass(ATTACKS.lookup(name), Iterative) else {}))
+
+
+def final_attacks(recipe: Recipe) -> dict[str, Attack]:
+    """What a model is judged by: PGD-20 at its radius, and at full strength whatever it trained against."""
+    attacks = choose_attacks(["clean", "pgd-linf"], None, eps=recipe.eps)
+    if recipe.selection == "balanced" or recipe.smoothing:
+        attacks["cw-linf"] = MarginLinf(eps=recipe.eps)
+    if recipe.objective == "multi":
+        attacks |= {text: _threat(text, recipe) for text in recipe.threats}
+    return attacks

@@ -5,7 +5,7 @@ import tomllib
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import Field, field_validator
+from pydantic import AfterValidator, Field, SerializerFunctionWrapHandler, field_validator, model_serializer
 
 from robustnas.attacks.base import ATTACKS
 from robustnas.attacks.norms import DEFAULT_EPS, LinfRadius
@@ -13,27 +13,41 @@ from robustnas.core.errors import UsageError, unknown
 from robustnas.core.settings import Amount, Count, Joined, Settings, Share, parse_spec
 from robustnas.core.sheets import read_text
 
+_LARGEST_FLOAT32 = 3.4e38
+
+
+def _fits_float32(value: float) -> float:
+    if value > _LARGEST_FLOAT32:
+        raise ValueError("that is too large for 32-bit floats. Usual values are below 1")
+    return value
+
+
 _BelowOne = Annotated[Amount, Field(lt=1)]
+_Factor = Annotated[Amount, AfterValidator(_fits_float32)]
 
 
 class Recipe(Settings):
-    """The defaults are the ZCP paper's PGD-7 training. docs/training.md describes each setting."""
+    """How to train. The defaults are the ZCP paper's PGD-7; docs/training.md describes each setting.
 
-    objective: Literal["standard", "pgd", "fast", "trades", "multi"] = "pgd"
+    Example:
+        >>> robustnas.train("resnet20", out="runs/mine", recipe=Recipe(objective="trades", epochs=20))
+    """
+
+    objective: Literal["standard", "pgd", "fast", "fgsm", "n-fgsm", "trades", "multi"] = "pgd"
     epochs: Count = 200
     epoch_images: Annotated[int, Field(ge=2)] | None = None
     batch_size: Annotated[int, Field(ge=2, le=65_536)] = 64
-    lr: Annotated[Amount, Field(gt=0)] = 0.1
+    lr: Annotated[_Factor, Field(gt=0)] = 0.1
     schedule: Literal["step", "cosine", "cyclic"] = "step"
     milestones: Annotated[tuple[Share, ...], Joined] = (0.5, 0.75)
-    final_lr: Amount = 0.0
+    final_lr: _Factor = 0.0
     momentum: _BelowOne = 0.9
-    weight_decay: Amount = 1e-4
-    clip: Amount = 5.0
+    weight_decay: _Factor = 1e-4
+    clip: _Factor = 5.0
     eps: LinfRadius = DEFAULT_EPS
     steps: Count = 7
-    step: Amount | None = None
-    beta: Amount = 6.0
+    step: _Factor | None = None
+    beta: _Factor = 6.0
     threats: Annotated[tuple[str, ...], Joined, Field(min_length=1)] = (
         "pgd-linf",
         "pgd-l2",
@@ -41,13 +55,41 @@ class Recipe(Settings):
     )
     combine: Literal["random", "worst"] = "random"
     drop_path: _BelowOne = 0.0
-    auxiliary: Amount = 0.0
+    auxiliary: _Factor = 0.0
     averaging: _BelowOne = 0.0
     shift: Share = 0.125
     flip: bool | None = None
     normalise: bool = False
     mixed_precision: bool = True
     validation_images: Count = 1000
+
+    # The settings from here on are stored only where they differ from these defaults.
+    warmup: _BelowOne | None = None
+    nesterov: bool = False
+    decay_norms: bool = True
+    filter_lr: _Factor = 0.0
+    filter_decay: _Factor | Literal["auto"] = 0.0
+    eps_ramp: Share = 0.0
+    smoothing: _BelowOne = 0.0
+    distillation: _BelowOne = 0.0
+    awp: Share = 0.0
+    awp_start: Share = 0.0
+    distortion: Share | Literal["auto"] | None = None
+    balance: Share | None = None
+    selection: Literal["pgd", "balanced"] = "pgd"
+    recover: bool = False
+    cpu_bfloat16: bool = False
+
+    @model_serializer(mode="wrap")
+    def _as_stored(self, plain: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        """Older recipes are written as they always were, so that their folders keep their names."""
+        fields = type(self).model_fields
+        later = list(fields)[list(fields).index("warmup") :]
+        return {
+            key: value
+            for key, value in plain(self).items()
+            if key not in later or value != fields[key].default
+        }
 
     @field_validator("threats")
     @classmethod
@@ -58,21 +100,55 @@ class Recipe(Settings):
 
     def learning_rate(self, done: float) -> float:
         """The rate once the share `done` of all steps has passed."""
-        if self.schedule == "step":
+        usual_warmup = 0.3 if self.schedule == "cyclic" else 0.0
+        warmup = usual_warmup if self.warmup is None else self.warmup
+        if done < warmup:
+            height = done / warmup
+        elif self.schedule == "step":
             return self.lr * 0.1 ** sum(done >= milestone for milestone in self.milestones)
-        height = (
-            (1 + math.cos(math.pi * done)) / 2
-            if self.schedule == "cosine"
-            else min(done / 0.3, (1 - done) / 0.7)
-        )
+        elif self.schedule == "cosine":
+            height = (1 + math.cos(math.pi * (done - warmup) / (1 - warmup))) / 2
+        else:
+            height = (1 - done) / (1 - warmup)
         return self.final_lr + (self.lr - self.final_lr) * height
 
 
 _STANDARD = {"objective": "standard", "lr": 0.025, "schedule": "cosine", "weight_decay": 3e-4}
 _SUPERNET = {**_STANDARD, "epochs": 100, "final_lr": 0.001, "clip": 0.25}
 _FAST = {"objective": "fast", "weight_decay": 5e-4, "normalise": True}
+_TRADES = {
+    "objective": "trades",
+    "epochs": 100,
+    "batch_size": 128,
+    "milestones": (0.75, 0.9),
+    "weight_decay": 2e-4,
+    "steps": 10,
+    "step": 0.007,
+}
 RECIPES: dict[str, dict[str, Any]] = {
     "fast": {**_FAST, "epochs": 30, "lr": 0.2, "schedule": "cyclic"},
+    "rapid": {
+        "objective": "fgsm",
+        "epochs": 30,
+        "lr": 0.05,
+        "schedule": "cyclic",
+        "warmup": 0.05,
+        "weight_decay": 5e-4,
+        "clip": 0,
+        "filter_lr": 0.03,
+        "filter_decay": "auto",
+        "steps": 3,
+        "eps_ramp": 0.3,
+        "shift": 0.0625,
+        "distortion": "auto",
+        "balance": 0.5,
+        "normalise": True,
+        "selection": "balanced",
+        "validation_images": 500,
+        "recover": True,
+        "cpu_bfloat16": True,
+    },
+    "n-fgsm": {**_FAST, "objective": "n-fgsm", "epochs": 30, "lr": 0.2, "schedule": "cyclic", "warmup": 0.5},
     "pgd": {},
     "tiny-robustbench": {"epochs": 105, "milestones": (99 / 105,)},
     "fast-imagenet": {
@@ -84,15 +160,12 @@ RECIPES: dict[str, dict[str, Any]] = {
         "eps": 4 / 255,
     },
     "standard": {**_STANDARD, "epochs": 50, "drop_path": 0.3},
-    "trades": {
-        "objective": "trades",
-        "epochs": 100,
-        "batch_size": 128,
-        "milestones": (0.75, 0.9),
-        "weight_decay": 2e-4,
-        "steps": 10,
-        "step": 0.007,
-    },
+    "trades": _TRADES,
+    "awp": {**_TRADES, "epochs": 200, "milestones": (0.5, 0.75), "weight_decay": 5e-4}
+    | {"awp": 0.005, "awp_start": 10 / 200},
+    "wang2023": {**_TRADES, "beta": 5, "step": 2 / 255, "epochs": 400, "batch_size": 512, "lr": 0.2}
+    | {"schedule": "cosine", "warmup": 0.025, "nesterov": True, "weight_decay": 5e-4, "decay_norms": False}
+    | {"clip": 0, "smoothing": 0.1, "averaging": 0.995, "normalise": True},
     "multi": {"objective": "multi", "epochs": 100},
     "supernet": _SUPERNET,
     "supernet-adversarial": {**_SUPERNET, "objective": "pgd"},
@@ -104,16 +177,39 @@ def load_recipe(recipe: str | Path | Recipe, **changes: object) -> Recipe:
     """A name with optional `:key=value` settings, or a TOML file. `changes` that are not None come last."""
     given = {key: value for key, value in changes.items() if value is not None}
     if isinstance(recipe, Recipe):
-        return recipe.changed(given, "the recipe")
-    name, values = (
-        _read_toml(Path(recipe)) if str(recipe).lower().endswith(".toml") else parse_spec(str(recipe))
-    )
+        return recipe.changed(_with_objective(given), "the recipe")
+    if str(recipe).lower().endswith(".toml"):
+        name, values = _read_toml(Path(recipe))
+    else:
+        name, values = parse_spec(str(recipe))
+        _refuse_ambiguous_radius(name, values)
     name = name.lower().replace("_", "-")
-    if _ALIASES.get(name, name) not in RECIPES:
+    name = _ALIASES.get(name, name)
+    if name not in RECIPES:
         raise unknown("recipe", name, RECIPES)
-    return Recipe.checked(
-        {**RECIPES[_ALIASES.get(name, name)], **values, **given}, f"the recipe {str(recipe)!r}"
-    )
+    return Recipe.checked(RECIPES[name] | _with_objective(values | given), f"the recipe {str(recipe)!r}")
+
+
+def _with_objective(changes: dict[str, Any]) -> dict[str, Any]:
+    """Naming threats asks to train against them, which only `multi` does."""
+    if "threats" not in changes:
+        return changes
+    if changes.get("objective", "multi") != "multi":
+        raise UsageError(f"Threats need the objective multi, not {changes['objective']}. Leave one out.")
+    return changes | {"objective": "multi"}
+
+
+def _refuse_ambiguous_radius(name: str, values: dict[str, str]) -> None:
+    keys = list(values)
+    if "threats" not in keys or "eps" not in keys[keys.index("threats") :]:
+        return
+    threats, eps = values["threats"], values["eps"]
+    if not ATTACKS.create(threats.rpartition("+")[2]).is_linf():
+        raise UsageError(
+            f"In the recipe, eps={eps} could be the l∞ radius or that of the last threat. For the threat's, "
+            f"write --recipe {name} --threats {threats.replace('+', ',')}:eps={eps}. For the l∞ radius, "
+            f"write {name}:eps={eps}:threats={threats}."
+        )
 
 
 def _read_toml(path: Path) -> tuple[str, dict[str, Any]]:

@@ -49,8 +49,20 @@ def fit_supernet(
         }
         details |= {"train": dataset.train.fingerprint(), "seed": seed, "epochs": history.epochs}
         write_tensor_file(path, supernet.state_dict(), "supernet", details)
+    _check_origin(path, {"skeleton": skeleton, "recipe": recipe, "seed": seed})
     checkpoint.unlink(missing_ok=True)
     return read_supernet(path, space, dataset)[0]
+
+
+def _check_origin(path: Path, wanted: dict[str, object]) -> None:
+    details = read_tensor_file(path, "supernet")[1]
+    for name, value in jsonable(wanted).items():
+        stored = details[name]
+        if stored != value:
+            raise UsageError(
+                f"{path} was trained with another {name} than this search asks for. Delete it to train "
+                "it again, or give it as --supernet with another --out."
+            )
 
 
 def read_supernet(path: Path, space: Space, dataset: Dataset) -> tuple[Supernet, str]:

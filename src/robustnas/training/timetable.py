@@ -1,0 +1,62 @@
+"""Which images each step sees, and how far through its schedule a training is."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from robustnas.core.seeds import derive_rng
+from robustnas.data.dataset import Indices
+from robustnas.training.batches import balanced_order
+from robustnas.training.history import History
+from robustnas.training.ranks import Ranks
+from robustnas.training.recipes import Recipe
+from robustnas.training.regularisation import epoch_images
+
+
+@dataclass(frozen=True)
+class Timetable:
+    recipe: Recipe
+    labels: Indices
+    seed: int
+    seconds: float | None = None
+    """If given, epochs are stretched or cut so that the training takes this long, resumes included."""
+
+    @property
+    def planned_steps(self) -> int:
+        return self.recipe.epochs * self.epoch_steps(History())
+
+    def epoch_steps(self, history: History) -> int:
+        images = self._images(history)
+        return max(1, min(math.ceil(images / self.recipe.batch_size), images // 2))
+
+    def done(self, history: History, ahead: float = 0.0) -> float:
+        """The share of the schedule that will have passed after `ahead` more steps."""
+        length = self.epoch_steps(history)
+        passed = len(history.epochs) * length + history.steps - history.epoch_start
+        return (passed + ahead) / (self.recipe.epochs * length)
+
+    def batches_left(self, history: History, ranks: Ranks) -> list[Indices]:
+        """This rank's share of the epoch's batches. They are near equal, so none is too small for BN."""
+        rng, images = derive_rng(self.seed, "order", len(history.epochs)), self._images(history)
+        if self.recipe.balance is None:
+            order = np.resize(rng.permutation(len(self.labels)), images)
+        else:
+            order = balanced_order(self.labels, images, self.recipe.balance, rng)
+        batches = np.array_split(order, self.epoch_steps(history))[history.steps - history.epoch_start :]
+        return [
+            np.resize(batch, max(2, math.ceil(len(batch) / ranks.count)) * ranks.count)[
+                ranks.rank :: ranks.count
+            ]
+            for batch in batches
+        ]
+
+    def keep_pace(self, history: History, images_a_second: float, closing_seconds: float) -> None:
+        """Size the next epoch from the speed of the last, and the time that it took to validate."""
+        epochs_left = self.recipe.epochs - len(history.epochs)
+        if self.seconds is not None and epochs_left and images_a_second:
+            each = (self.seconds - history.seconds) / epochs_left - closing_seconds
+            history.epoch_images = max(self.recipe.batch_size, round(each * images_a_second))
+
+    def _images(self, history: History) -> int:
+        return history.epoch_images or epoch_images(self.recipe, len(self.labels))

@@ -1,0 +1,93 @@
+"""Judging an epoch on the validation images."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import nn
+
+from robustnas.attacks.base import Attack, Clean
+from robustnas.attacks.evaluation import accuracies_on, default_batch_size, survivors_on
+from robustnas.attacks.norms import Fgsm, MarginLinf, PgdLinf
+from robustnas.attacks.statistics import Flags
+from robustnas.data.dataset import Indices, Split
+from robustnas.networks.frozen import frozen
+from robustnas.training.recipes import Recipe
+
+_QUICK_STEPS = 5
+
+
+@dataclass(frozen=True)
+class Verdict:
+    accuracy: dict[str, float]
+    score: float
+    """What epochs are ranked by."""
+    error: float = 0.0
+    """The score's standard error, if the recipe allows for it."""
+    survived: Flags | None = None
+    """With balanced selection, whether each image survived every attack."""
+
+
+def class_weights(labels: Indices) -> NDArray[np.float64]:
+    """For each image, a weight that makes every class count alike. They sum to 1."""
+    _, positions, sizes = np.unique(labels, return_inverse=True, return_counts=True)
+    weights: NDArray[np.float64] = 1 / (sizes[positions] * len(sizes))
+    return weights
+
+
+def balanced_mean(values: NDArray[np.generic], labels: Indices) -> tuple[float, float]:
+    """The mean over classes of each class's mean, and its standard error."""
+    weights, numbers = class_weights(labels), values.astype(np.float64)
+    mean = float(weights @ numbers)
+    return mean, float(np.sqrt(weights**2 @ (numbers - mean) ** 2))
+
+
+class Validator:
+    """`threats` are those that the objective `multi` trains against."""
+
+    def __init__(self, split: Split, recipe: Recipe, threats: Mapping[str, Attack], seed: int) -> None:
+        self._recipe, self._threats, self._seed = recipe, dict(threats), seed
+        if recipe.selection == "balanced":
+            self.split = split.subset(_evenly(split.labels, recipe.validation_images))
+        else:
+            self.split = split.subset(slice(recipe.validation_images))
+
+    def __call__(self, network: nn.Module, device: torch.device) -> Verdict:
+        batches = self.split.batches(default_batch_size(self.split.image_shape), device)
+        attacks, ranked = self._attacks()
+        with frozen(network, self.split.subset(slice(2)).tensors(device)[0]) as model:
+            if self._recipe.selection == "pgd":
+                accuracy = accuracies_on(model, batches, attacks, self._seed)
+                return Verdict(accuracy, sum(accuracy[name] for name in ranked) / len(ranked))
+            flags = survivors_on(model, batches, attacks, self._seed, cascade=not self._threats)
+        survived = np.all([flags[name] for name in ranked], axis=0)
+        accuracy = {name: float(each.mean()) for name, each in flags.items()}
+        return Verdict(accuracy, *balanced_mean(survived, self.split.labels), survived)
+
+    def _attacks(self) -> tuple[dict[str, Attack], list[str]]:
+        """What is measured, and the names of those that make the score."""
+        eps = self._recipe.eps
+        if self._recipe.objective == "standard":
+            return {"clean": Clean()}, ["clean"]
+        if self._recipe.selection == "pgd":
+            usual = {"clean": Clean(), "fgsm": Fgsm(eps=eps), "pgd-linf": PgdLinf(eps=eps, steps=10)}
+            return self._threats | usual, list(self._threats) or ["pgd-linf"]
+        if self._threats:
+            return {"clean": Clean()} | self._threats, list(self._threats)
+        # Each attack meets only the survivors of the one before. Smoothed labels blunt PGD, but not CW.
+        cascade = {
+            "clean": Clean(),
+            "fgsm": Fgsm(eps=eps),
+            "pgd-linf": PgdLinf(eps=eps, steps=_QUICK_STEPS),
+            "cw-linf": MarginLinf(eps=eps, steps=_QUICK_STEPS),
+        }
+        return cascade, ["cw-linf"]
+
+
+def _evenly(labels: Indices, count: int) -> Indices:
+    """Up to `count` rows: the first image of every class, then the second of every class, and so on."""
+    by_class = np.argsort(labels, kind="stable")
+    turns = np.arange(len(labels)) - np.searchsorted(labels[by_class], labels[by_class])
+    return np.sort(by_class[np.argsort(turns, kind="stable")[:count]])
