@@ -1,6 +1,7 @@
 """What a search space provides. Architectures travel as text, which every space can parse back."""
 
 import abc
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import ClassVar
 
@@ -80,6 +81,10 @@ class Space(Settings, abc.ABC):
     def repair(self, genes: Genes, rng: np.random.Generator) -> Genes:
         """Mend genes that break a rule between choices."""
         return genes
+
+    def shrunk(self, genes: Genes, fits: Callable[[Genes], bool], rng: np.random.Generator) -> Genes | None:
+        """Genes like these that `fits` accepts. With None, the search mixes in those of `smallest`."""
+        return None
 
     def skips(self, arch: str) -> int:
         return self.operations(arch).get("normal", []).count("skip_connect")

@@ -1,10 +1,14 @@
-"""The papers' hand-designed networks, in their CIFAR forms. `cells` and `channels` do not apply."""
+"""Hand-designed networks, in their CIFAR forms. Only `small-resnet` has a size to choose: `channels`."""
 
 from collections.abc import Callable
+from functools import partial
 
 from robustnas.networks.builder import GraphBuilder
 from robustnas.networks.graph import Graph
 from robustnas.spaces.base import Skeleton
+from robustnas.spaces.residual import small_resnet
+from robustnas.spaces.residual_layers import residual_graph
+from robustnas.spaces.resnets import ROBUST_RESNETS, preact_resnet18, resnet20, robust_resnet
 
 
 def _conv_norm(
@@ -108,15 +112,23 @@ def _googlenet(graph: GraphBuilder) -> int:
     return x
 
 
-BASELINES: dict[str, Callable[[GraphBuilder], int]] = {
-    "resnet18": _resnet18,
-    "densenet121": _densenet121,
-    "vgg19": _vgg19,
-    "mobilenetv2": _mobilenet_v2,
-    "googlenet": _googlenet,
-}
-
-
-def baseline_graph(name: str, skeleton: Skeleton) -> Graph:
+def _classified(body: Callable[[GraphBuilder], int], skeleton: Skeleton) -> Graph:
     graph = GraphBuilder(skeleton.image_shape)
-    return graph.finish(graph.classifier(BASELINES[name](graph), "classifier", skeleton.classes))
+    return graph.finish(graph.classifier(body(graph), "classifier", skeleton.classes))
+
+
+def _small_resnet(skeleton: Skeleton) -> Graph:
+    return residual_graph(small_resnet(skeleton.image_shape, skeleton.channels), skeleton)
+
+
+BASELINES: dict[str, Callable[[Skeleton], Graph]] = {
+    "small-resnet": _small_resnet,
+    "resnet18": partial(_classified, _resnet18),
+    "resnet20": resnet20,
+    "preact-resnet18": preact_resnet18,
+    "densenet121": partial(_classified, _densenet121),
+    "vgg19": partial(_classified, _vgg19),
+    "mobilenetv2": partial(_classified, _mobilenet_v2),
+    "googlenet": partial(_classified, _googlenet),
+    **{name: partial(robust_resnet, *sizes) for name, sizes in ROBUST_RESNETS.items()},
+}

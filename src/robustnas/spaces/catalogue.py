@@ -2,17 +2,21 @@
 
 import functools
 import json
+from collections.abc import Sequence
+from dataclasses import replace
 from importlib import resources
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from robustnas.core import limits
-from robustnas.core.errors import UsageError, excerpt, unknown
+from robustnas.core.errors import UsageError, excerpt, some, unknown
 from robustnas.core.isolation import seeded
 from robustnas.core.registry import fold_name
-from robustnas.networks.graph import Graph
+from robustnas.networks.graph import Graph, Shape
 from robustnas.networks.network import Network
 from robustnas.spaces.base import SPACES, Skeleton, Space
-from robustnas.spaces.baselines import BASELINES, baseline_graph
+from robustnas.spaces.baselines import BASELINES
+
+_TRIED_SIZES: dict[str, tuple[Any, Any]] = {"cells": (2, 5), "channels": (8, 32)}
 
 
 class Cost(NamedTuple):
@@ -52,7 +56,7 @@ def tidy_arch(text: str) -> str:
             return arch
     raise UsageError(
         f"{unknown('architecture', text, published())} Or give a Genotype(...) text, a NAS-Bench-201 string, "
-        "a WRN(...) text or a search's output folder."
+        "a WRN(...) or Residual(...) text, or a search's output folder."
     )
 
 
@@ -63,13 +67,42 @@ def arch_key(arch: str) -> str:
 
 def graph_of(arch: str, skeleton: Skeleton) -> Graph:
     space = space_of(arch)
-    return space.graph(arch, skeleton) if space else baseline_graph(arch, skeleton)
+    return space.graph(arch, skeleton) if space else BASELINES[arch](skeleton)
 
 
 @functools.lru_cache(maxsize=20_000)
 def cost_of(arch: str, skeleton: Skeleton) -> Cost:
     graph = graph_of(arch, skeleton)
     return Cost(graph.params, graph.macs, graph.connected)
+
+
+def takes_size(arch: str, size: str, image_shape: Shape = (3, 32, 32)) -> bool:
+    """Whether `size`, "cells" or "channels", changes the network. It is tried, so any space can answer."""
+    skeleton = Skeleton(image_shape=image_shape)
+    try:
+        small, large = (graph_of(arch, replace(skeleton, **{size: value})) for value in _TRIED_SIZES[size])
+    except UsageError:  # only a space that reads a size can object to it
+        return True
+    return small.layers != large.layers
+
+
+def check_sizes(
+    archs: Sequence[str], cells: int | None, channels: int | None, image_shape: Shape = (3, 32, 32)
+) -> list[str]:
+    """Refuse a size that changes none of `archs`. Returns a warning for each that changes only some."""
+    examples = {type(space) if (space := space_of(arch)) else arch: arch for arch in reversed(archs)}
+    warnings = []
+    for size, value in (("cells", cells), ("channels", channels)):
+        if value is None:
+            continue
+        fixed = [excerpt(arch, 40) for arch in examples.values() if not takes_size(arch, size, image_shape)]
+        if fixed and len(fixed) == len(examples):
+            raise UsageError(f"--{size} has no effect on {some(fixed)}. Leave it out.")
+        if fixed:
+            warnings.append(
+                f"--{size} has no effect on networks such as {some(fixed)}: they keep their size."
+            )
+    return warnings
 
 
 def build_network(arch: str, skeleton: Skeleton, seed: int) -> Network:

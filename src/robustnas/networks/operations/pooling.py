@@ -75,6 +75,15 @@ class AvgPool(_Pool):
         return F.avg_pool2d(F.pad(x, margins), self.kernel, self.stride)
 
 
+class PaddedAvgPool(AvgPool):
+    """Counts the part of a window outside the image as zeros, as PyTorch's pool does by default."""
+
+    kind = "padded_avg_pool"
+
+    def forward(self, inputs: Sequence[Tensor], module: Any, context: Context) -> Tensor:
+        return self._zero_padded_average(inputs[0])
+
+
 @dataclass(frozen=True)
 class AdaptivePool(Weightless):
     """Averages to side×side, over the windows of PyTorch's adaptive pool."""
