@@ -27,6 +27,10 @@ def parser(description: str | None) -> argparse.ArgumentParser:
     return options
 
 
+def number(value: float | None, form: str = ".2f") -> str:
+    return "undefined" if value is None else format(value, form)
+
+
 def timed(work, *arguments, **options):
     started = time.perf_counter()
     result = work(*arguments, **options)

@@ -2,10 +2,9 @@
 
 import numpy as np
 
-from benchmarks.common import parser, print_table
+from benchmarks.common import number, parser, print_table
 from benchmarks.proxy_table import held_out, sampled
 from robustnas.jobs.score import score_archs
-from robustnas.reports.tables import number
 from robustnas.tables.agreement import agreement
 from robustnas.tables.loading import load_table
 

@@ -3,9 +3,8 @@
 import numpy as np
 
 import robustnas
-from benchmarks.common import parser, print_table
+from benchmarks.common import number, parser, print_table
 from robustnas.reports.searches import read_search
-from robustnas.reports.tables import number
 from robustnas.runs.folder import RunFolder
 from robustnas.spaces.catalogue import arch_key
 from robustnas.tables.agreement import agreement

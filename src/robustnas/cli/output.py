@@ -1,30 +1,12 @@
-"""The tables and lines that several commands print."""
+"""What summaries share. The tables of results are in `reports.terminal`."""
 
 from typing import Any
 
-from robustnas.reports.tables import evaluation_table
+from robustnas.reports.table import Column, Table
 
 Result = dict[str, Any]
-_LONGEST_ALIGNED = 44
 
 
 def aligned(rows: list[list[str]]) -> list[str]:
-    """A table as lines. Nothing is cut or wrapped, so an architecture can be copied whole."""
-    widths = [min(max(map(len, column)), _LONGEST_ALIGNED) for column in zip(*rows, strict=True)]
-    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
-
-
-def evaluation_lines(evaluation: Result) -> list[str]:
-    return [
-        *aligned(evaluation_table(evaluation)),
-        f"Measured on {evaluation['images']:,} test images.",
-        *evaluation["notes"],
-    ]
-
-
-def network_lines(result: Result) -> list[str]:
-    return [
-        f"Architecture  {result['arch']}",
-        f"Size          {result['params']:,} parameters, {result['macs']:,} MACs",
-        "",
-    ]
+    """Rows of text as lines. Nothing is cut or wrapped, so a path can be copied whole."""
+    return Table([Column(text) for text in rows[0]], rows[1:]).lines() if rows else []

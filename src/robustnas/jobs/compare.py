@@ -19,7 +19,7 @@ from robustnas.models.architectures import resolve_archs, skeleton_for
 from robustnas.options.base import job
 from robustnas.options.compare import CompareOptions
 from robustnas.proxies.scoring import failure_cause
-from robustnas.reports.tables import FORMATS, comparison_table
+from robustnas.reports.comparison import FORMATS
 from robustnas.runs.folder import CHECKPOINT, MODEL, default_folder, open_run
 from robustnas.runs.journal import Journal
 from robustnas.spaces.base import Skeleton
@@ -51,6 +51,7 @@ class CompareResult:
     tables: dict[str, Path]
     """The paper-style table in each format."""
     warnings: list[str]
+    radii: dict[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -132,8 +133,10 @@ def compare(options: CompareOptions) -> CompareResult:
         ordered = [rows[place] for place in sorted(rows)]
         paths = {name: folder.path / f"table{ending}" for name, (ending, _) in FORMATS.items()}
         warnings = [f"{row.name}: {text}" for row in ordered for text in (*row.warnings, row.failure) if text]
-        result = CompareResult(len(test), ordered, paths, warnings)
+        result = CompareResult(
+            len(test), ordered, paths, warnings, {n: a.budget_text() for n, a in chosen.items()}
+        )
         for name, path in result.tables.items():
-            write_atomically(path, FORMATS[name][1](comparison_table(jsonable(ordered))))
+            write_atomically(path, FORMATS[name][1](jsonable(result)))
         folder.save_result(result)
     return result

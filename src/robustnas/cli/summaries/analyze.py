@@ -2,11 +2,9 @@
 
 from collections.abc import Iterator
 
-from robustnas.cli.output import Result, aligned
-from robustnas.reports import tables
+from robustnas.cli.output import Result
+from robustnas.reports.terminal import analysis_lines
 
 
 def summary(result: Result) -> Iterator[str]:
-    for kind, operations in result["cells"].items():
-        yield f"The {kind} cell, in the top {result['top']} of {result['candidates']}:"
-        yield from [*aligned(tables.operation_table(operations)), ""]
+    yield from analysis_lines(result)

@@ -2,12 +2,11 @@
 
 from collections.abc import Iterator
 
-from robustnas.cli.output import Result, aligned
-from robustnas.reports import tables
+from robustnas.cli.output import Result
+from robustnas.reports.terminal import correlation_lines
 
 
 def summary(result: Result) -> Iterator[str]:
-    for target, proxies in result["targets"].items():
-        yield from [f"Against {target}, n = {result['n']}:", *aligned(tables.agreement_table(proxies)), ""]
+    yield from correlation_lines(result)
     if result["report"]:
-        yield f"Scatter plots  {result['report']}"
+        yield f"\nScatter plots  {result['report']}"

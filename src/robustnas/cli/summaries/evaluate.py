@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator
 
-from robustnas.cli.output import Result, evaluation_lines
+from robustnas.cli.output import Result
+from robustnas.reports.terminal import evaluation_lines
 
 
 def summary(result: Result) -> Iterator[str]:

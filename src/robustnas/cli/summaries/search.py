@@ -2,11 +2,9 @@
 
 from collections.abc import Iterator
 
-from robustnas.cli.output import Result, aligned
-from robustnas.reports import tables
+from robustnas.cli.output import Result
+from robustnas.reports.terminal import search_lines
 
 
 def summary(result: Result) -> Iterator[str]:
-    yield from aligned(tables.candidate_table(result["top"]))
-    counts = "{evaluations} candidates, {bounded} of them only bounded and {failures} failed".format(**result)
-    yield f"\n{counts}. Stopped because {result['stopped']}."
+    yield from search_lines(result)

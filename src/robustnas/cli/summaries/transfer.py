@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
-from robustnas.cli.output import Result, aligned
-from robustnas.reports import tables
+from robustnas.cli.output import Result
+from robustnas.reports.terminal import transfer_lines
 
 
 def summary(result: Result) -> Iterator[str]:
-    yield from aligned(tables.transfer_table(result["accuracy"]))
+    yield from transfer_lines(result)

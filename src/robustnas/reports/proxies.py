@@ -1,0 +1,88 @@
+"""Proxy scores, and how well they rank known results."""
+
+from collections.abc import Mapping, Sequence
+from functools import partial
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from robustnas.reports.section import Drawing, Result, Section, counted
+from robustnas.reports.style import BLUE, new_axes, plain
+from robustnas.reports.table import Cell, Column, Table, counts, estimate
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+_MEANINGS = {
+    "Kendall τ": "Kendall's τ and Spearman's ρ are 1 for the true order, 0 for a random one and −1 for the "
+    "reverse. Intervals are 95%, by bootstrap.",
+    "τ, SD of seeds": "Figures are means over the proxy's seeds, and intervals cover both rows and seeds.",
+    "τ, equal size": "Equal size: only pairs whose parameter counts are within 1%.",
+    "τ, given clean": "Given clean: with clean accuracy held fixed.",
+    "Pick": "Pick: the target's value for the network that the proxy ranks first.",
+}
+
+
+def score_table(rows: Sequence[Result]) -> Table:
+    scores = [Column(proxy, ".7g", missing="failed") for proxy in rows[0]["scores"]]
+    return Table(
+        [*scores, counts("Params"), Column("Architecture")],
+        [[*row["scores"].values(), row["params"], row["arch"]] for row in rows],
+        [
+            f"Row {number}, {proxy}: {cause}."
+            for number, row in enumerate(rows, start=1)
+            for proxy, cause in row["failures"].items()
+        ],
+    )
+
+
+def agreement_table(proxies: Mapping[str, Result]) -> Table:
+    statistics = {
+        "kendall": "Kendall τ",
+        "kendall_deviation": "τ, SD of seeds",
+        "spearman": "Spearman ρ",
+        "kendall_equal_size": "τ, equal size",
+        "kendall_given_clean": "τ, given clean",
+        "pick": "Pick",
+        "seconds": "Seconds",
+    }
+    shown = {
+        key: heading
+        for key, heading in statistics.items()
+        if key == "kendall" or any(found.get(key) is not None for found in proxies.values())
+    }
+    rows: list[list[Cell]] = [
+        [name, *(estimate(found.get(key), found.get(f"{key}_interval")) for key in shown), found["failures"]]
+        for name, found in proxies.items()
+    ]
+    figures = (Column(heading, ".2f", missing="undefined") for heading in shown.values())
+    notes = [_MEANINGS[heading] for heading in shown.values() if heading in _MEANINGS]
+    return Table([Column("Proxy"), *figures, counts("Failed")], rows, notes)
+
+
+def _rank_scatter(
+    scores: Sequence[float | None], values: Sequence[float], proxy: str, target: str
+) -> "Figure":
+    figure, axes = new_axes(f"Rank by {plain(proxy)}, from the lowest score", plain(target))
+    failures_first = np.nan_to_num(np.array(scores, dtype=float), nan=-np.inf)
+    axes.plot(np.unique(failures_first, return_inverse=True)[1] + 1, values, ".", color=BLUE, alpha=0.7)
+    axes.locator_params(axis="x", integer=True)
+    return figure
+
+
+def correlation_heading(result: Result) -> str:
+    seeds = len(result.get("seeds") or [0])
+    return counted(result["n"], "network") + (f" and {seeds} seeds" if seeds > 1 else "")
+
+
+def correlation_sections(result: Result) -> list[Section]:
+    sections, text = [], f"On {correlation_heading(result)}."
+    if len(result.get("seeds") or ()) > 1:
+        text += " The plots show the first seed."
+    for number, (target, proxies) in enumerate(result["targets"].items(), start=1):
+        values, figures = result["points"]["targets"][target], dict[str, Drawing]()
+        for index, (proxy, scores) in enumerate(result["points"]["scores"].items(), start=1):
+            if len(set(scores)) > 1 and len(set(values)) > 1 and scores != values:
+                figures[f"scatter-{number}-{index}"] = partial(_rank_scatter, scores, values, proxy, target)
+        sections.append(Section(f"Against {target}", [text], [agreement_table(proxies)], figures))
+    return sections

@@ -1,0 +1,115 @@
+"""A table of numbers, which become text only when it is shown."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from rich.cells import cell_len
+
+_LONGEST_ALIGNED = 44
+
+
+@dataclass(frozen=True)
+class Estimate:
+    value: float
+    interval: Sequence[float] | None = None
+    signed: bool = False
+    """Whether it is a difference, which shows its sign."""
+
+
+Cell = str | int | float | Estimate | None
+
+
+def estimate(value: float | None, interval: Sequence[float] | None, *, signed: bool = False) -> Cell:
+    return None if value is None else Estimate(value, interval, signed)
+
+
+@dataclass(frozen=True)
+class Column:
+    heading: str
+    form: str | None = None
+    """The format of its numbers. A column of text has none."""
+    scale: float = 1
+    missing: str = ""
+    plus_minus: bool = False
+    """Whether its intervals are symmetric, and so shown by their half-width."""
+    detail: str = ""
+    """A second line of the heading, such as an attack's radius."""
+
+    def number(self, value: float, sign: str = "") -> str:
+        return format(value * self.scale, f"{sign}{self.form or ''}")
+
+    def parts(self, cell: Cell) -> tuple[str, str]:
+        """A cell's text, and its interval's."""
+        if cell is None:
+            return self.missing, ""
+        if isinstance(cell, str):
+            return cell, ""
+        if not isinstance(cell, Estimate):
+            return self.number(cell), ""
+        sign = "+" if cell.signed else ""
+        value = self.number(cell.value, sign)
+        if cell.interval is None:
+            return value, ""
+        low, high = cell.interval
+        if self.plus_minus:
+            return value, f"± {self.number(max(cell.value - low, high - cell.value))}"
+        return value, f"({self.number(low, sign)} to {self.number(high, sign)})"
+
+    def text(self, cell: Cell) -> str:
+        return " ".join(self.parts(cell)).strip()
+
+
+def percentages(heading: str, *, missing: str = "n/a", plus_minus: bool = False, detail: str = "") -> Column:
+    """A column of fractions, shown in percent."""
+    return Column(f"{heading} (%)", ".2f", 100, missing, plus_minus, detail)
+
+
+def counts(heading: str) -> Column:
+    return Column(heading, ",")
+
+
+def printable(text: object) -> str:
+    """One line, without the control characters and undecodable bytes that a user's names may hold."""
+    return "".join(c if c.isprintable() else " " if c.isspace() else "?" for c in str(text))
+
+
+@dataclass(frozen=True)
+class Table:
+    columns: Sequence[Column]
+    rows: Sequence[Sequence[Cell]]
+    notes: Sequence[str] = field(default_factory=list)
+    """Sentences that define its terms. They go wherever it goes."""
+    title: str = ""
+
+    def without_empty_columns(self) -> "Table":
+        kept = [n for n in range(len(self.columns)) if any(row[n] not in (None, "") for row in self.rows)]
+        rows = [[row[n] for n in kept] for row in self.rows]
+        return Table([self.columns[n] for n in kept], rows, self.notes, self.title)
+
+    def shortened(self, most_rows: int) -> "Table":
+        if len(self.rows) <= most_rows:
+            return self
+        notes = [f"The first {most_rows} of {len(self.rows):,} rows.", *self.notes]
+        return Table(self.columns, self.rows[:most_rows], notes, self.title)
+
+    def header(self) -> list[list[str]]:
+        """The headings, then their details if there are any."""
+        lines = [[printable(c.heading) for c in self.columns], [printable(c.detail) for c in self.columns]]
+        return lines if any(lines[1]) else lines[:1]
+
+    def body(self) -> list[list[str]]:
+        return [
+            [printable(column.text(cell)) for column, cell in zip(self.columns, row, strict=True)]
+            for row in self.rows
+        ]
+
+    def lines(self) -> list[str]:
+        """Aligned for a terminal. Nothing is cut or wrapped, so an architecture can be copied whole."""
+        texts = self.header() + self.body()
+        widths = [min(max(map(cell_len, column)), _LONGEST_ALIGNED) for column in zip(*texts, strict=True)]
+
+        def padded(text: str, column: Column, width: int) -> str:
+            space = " " * (width - cell_len(text))
+            return space + text if column.form else text + space
+
+        return ["  ".join(map(padded, row, self.columns, widths)).rstrip() for row in texts]

@@ -1,0 +1,65 @@
+import csv
+
+import pytest
+
+import robustnas
+from robustnas.core.files import jsonable
+from robustnas.reports.formats import comma_separated, latex, markdown
+from robustnas.reports.table import Column, Estimate, Table, percentages
+from robustnas.reports.terminal import evaluation_lines, search_explanation
+
+
+def test_names_stay_text_and_numbers_stay_numbers_in_every_format():
+    rows = [["=1+1", "a|b", -0.015], [r"\input{x}_50%", "<b>\x1b", Estimate(0.5, (0.25, 0.75))]]
+    table = Table([Column("Model"), Column("x"), percentages("y", plus_minus=True, detail="l∞ 8/255")], rows)
+    assert list(csv.reader(comma_separated(table).splitlines()))[1] == ["'=1+1", "a|b", "-1.50"]
+    written = latex(table)
+    assert r"\textbackslash{}input\{x\}\_50\% & \textless{}b\textgreater{}? & 50.00 $\pm$ 25.00 \\" in written
+    assert r"$-$1.50" in written
+    assert written.isascii()
+    assert r"| =1+1 | a\|b | -1.50 |" in markdown(table)
+    assert "| y (%), l∞ 8/255 |" in markdown(table)
+
+
+def test_wide_characters_keep_the_terminal_s_columns():
+    table = Table([Column("Class"), Column("Images", ",")], [["猫猫猫", 1000], ["cat", 5]])
+    assert table.lines() == ["Class   Images", "猫猫猫   1,000", "cat          5"]
+
+
+@pytest.mark.filterwarnings("ignore::robustnas.RobustnessWarning")
+@pytest.mark.parametrize("classes", [2, 100])
+def test_the_terminal_shows_every_class_of_few_and_the_weakest_of_many(classifier, classes):
+    model, images, labels = classifier(classes=classes, count=200, noise=0.0)
+    labels[1] = 0  # the model still says 1
+    text = "\n".join(
+        " ".join(line.split())
+        for line in evaluation_lines(jsonable(robustnas.evaluate(model, images, labels, ["clean"])))
+    )
+    if classes == 2:
+        assert "0 101 99.01\n1 99 100.00" in text
+        assert "True 0 1\n0 100 1\n1 0 99" in text
+        assert "gives 50.5%, or 50.0% balanced" in text
+    else:
+        assert "The 10 weakest of 100 classes" in text
+        assert "True class Taken for Images Of" in text
+        assert text.count("\n") < 40
+
+
+def test_the_terminal_says_what_es_crna_me_merged_and_saved():
+    merging = {
+        "evaluations": ["clean", "fgsm", "pgd-l2", "hue"],
+        "groups": {"clean": ["clean"], "fgsm": ["fgsm", "pgd-l2", "hue"]},
+        "coefficients": {"clean": 1.0, "fgsm": 2.6},
+    }
+    search = {"evaluations": 8, "bounded": 0, "failures": 0, "stopped": "the budget is spent", "passes": 900}
+    search["findings"] = {"merging": merging, "passes_a_candidate": {"unmerged": 200, "merged": 50}}
+    search["evaluator"] = {
+        "name": "supernet",
+        "images": [8, 32],
+        "attacks": [[n, {}] for n in merging["evaluations"]],
+    }
+    text = " ".join(" ".join(search_explanation(search)).split())
+    assert "mean accuracy over 4 evaluations, on 32 validation images" in text
+    assert "left 2 of 4 to run" in text
+    assert "25% of the work" in text
+    assert "fgsm l∞ 8/255 0.650 pgd-l2, hue" in text
