@@ -9,6 +9,7 @@ import tempfile
 import pytest
 
 import robustnas
+from robustnas.core.failures import blames_machine
 from tests.support import CELL, ROOT
 
 # A process namespace too, so that nothing of the cluster can outlive the test.
@@ -23,7 +24,8 @@ def can_isolate():
     )
 
 
-def test_a_cluster_that_loses_a_node_equals_the_local_pool(tmp_path, data):
+def test_a_cluster_equals_the_local_pool_and_outlives_its_workers(tmp_path, data):
+    """One test, because starting a cluster is most of the time."""
     if not can_isolate():
         pytest.skip("needs `unshare`, `ip` and the right to make a network namespace")
     script = [
@@ -55,6 +57,10 @@ def test_a_cluster_that_loses_a_node_equals_the_local_pool(tmp_path, data):
     assert (tmp_path / "hanging").exists()
     assert remote == local
     assert all(candidate["score"] is not None for candidate in remote[0])
+    assert sorted(gpu for _, gpu in json.loads((tmp_path / "gpus.json").read_text())) == ["0", "1"]
+    starved = json.loads((tmp_path / "memory.json").read_text())
+    assert len([text for text in starved["deaths"] if "worker was lost" in text]) == 3
+    assert blames_machine(starved["failure"]) and "memory" in starved["failure"]
 
 
 def test_an_unreachable_cluster_is_refused_at_once():

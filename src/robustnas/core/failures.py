@@ -30,7 +30,7 @@ class MachineError(RobustNASError):
 
 @dataclass(frozen=True)
 class Lost:
-    """Stands for the result of an item whose worker died on every attempt."""
+    """Stands for the result of an item that ran out of memory, or whose worker died on every attempt."""
 
     cause: str
 
@@ -50,9 +50,14 @@ def is_out_of_memory(error: BaseException) -> bool:
     return isinstance(error, MemoryError) or bool(_OUT_OF_MEMORY.match(_summary(error)))
 
 
+def is_device_error(error: BaseException) -> bool:
+    """After one of these, a process can seldom use its GPU again."""
+    return bool(_DEVICE_ERROR.match(_summary(error)))
+
+
 def is_machine_error(error: BaseException) -> bool:
     """Whether `error`, or one that it was raised from, is a lack of memory or a fault of a device or disk."""
-    if isinstance(error, MachineError) or is_out_of_memory(error) or _DEVICE_ERROR.match(_summary(error)):
+    if isinstance(error, MachineError) or is_out_of_memory(error) or is_device_error(error):
         return True
     if isinstance(error, OSError) and error.errno in _EXHAUSTED:
         return True

@@ -2,33 +2,45 @@
 
 import logging
 import os
+import pickle
 import socket
+from collections import Counter, deque
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-import cloudpickle
 import torch
 
 from robustnas.core.errors import UsageError, first_line, import_extra
+from robustnas.core.failures import is_device_error
+from robustnas.core.progress import log
 from robustnas.core.registry import adopt, plugins
-from robustnas.execution.pool import ATTEMPTS, Lost, Task, limit_math_threads, perform
+from robustnas.execution.pool import ATTEMPTS, Lost, Task, limit_math_threads, packed, perform, portable
 
-_unpacked: dict[str, Task] = {}
+Reply = tuple[Any, Exception | None]
 
 
-def _remote(shipment: list[Any], item: object, device: str, threads: int) -> tuple[Any, Exception | None]:
-    """Runs on a node. Ray copies the shipment to each node once, and each process unpacks it once."""
-    reference = shipment[0]
-    try:
-        if reference.hex() not in _unpacked:
-            components, task = cloudpickle.loads(import_extra("ray", "ray").get(reference))
+class _Worker:
+    """Runs on a node, as an actor. Ray hands plain tasks any free GPU, but a process that has started
+    CUDA keeps its first, so reused ones would end up sharing. An actor holds one GPU for life.
+    """
+
+    def __init__(self, device: str) -> None:
+        self._device = torch.device(device)
+
+    def load(self, shipment: bytes) -> Reply:
+        try:
+            components, self._task = pickle.loads(shipment)
             adopt(components)
             limit_math_threads()
-            _unpacked.clear()
-            _unpacked[reference.hex()] = task
-        return perform(_unpacked[reference.hex()], item, torch.device(device), threads), None
-    except Exception as error:
-        return None, error
+        except Exception as error:
+            return None, portable(error)
+        return None, None
+
+    def run(self, item: object) -> Reply:
+        try:
+            return perform(self._task, item, self._device, 1), None
+        except Exception as error:
+            return None, portable(error)
 
 
 def _check_reachable(address: str) -> None:
@@ -44,6 +56,9 @@ class RayPool:
     def __init__(self, task: Task, address: str, device: str | None, workers: int | None) -> None:
         os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
         self._ray = ray = import_extra("ray", "ray")
+        self._idle: list[Any] = []
+        self._busy: dict[Any, tuple[Any, int | None]] = {}
+        """By awaited reply: the worker and its item's index, or None while it starts."""
         self._connected_here = not ray.is_initialized()
         if self._connected_here:
             try:
@@ -60,10 +75,10 @@ class RayPool:
             raise UsageError(f"This cluster cannot offer the device {device!r}. Use --device cpu.")
         self._on_gpus = has_gpus and device != "cpu"
         self._workers = workers
-        self._shipment = [ray.put(cloudpickle.dumps((plugins(), task)))]
-        # max_calls=0 keeps GPU processes alive between items.
-        options = {"num_cpus": 1, "num_gpus": int(self._on_gpus), "max_retries": ATTEMPTS - 1, "max_calls": 0}
-        self._function = ray.remote(**options)(_remote)
+        self._shipment = ray.put(packed((plugins(), task)))  # copied to each node once
+        # Attempts are counted here. Ray's own retries have no limit for work that it kills for memory.
+        options = {"num_cpus": 1, "num_gpus": int(self._on_gpus), "max_restarts": 0, "max_task_retries": 0}
+        self._worker_class = ray.remote(**options)(_Worker)
 
     @property
     def size(self) -> int:
@@ -73,26 +88,51 @@ class RayPool:
         )
 
     def map(self, items: Sequence[Any]) -> Iterator[tuple[int, Any]]:
-        running: dict[Any, int] = {}
-        submitted = 0
-        while running or submitted < len(items):
-            for _ in range(min(self.size - len(running), len(items) - submitted)):
-                device = "cuda" if self._on_gpus else "cpu"
-                running[self._function.remote(self._shipment, items[submitted], device, 1)] = submitted
-                submitted += 1
-            for reference in self._ray.wait(list(running), timeout=5)[0]:
-                yield running.pop(reference), self._result(reference)
+        waiting, deaths = deque(range(len(items))), Counter[int]()
+        unfinished = len(items)
+        while unfinished:
+            for _ in range(min(self.size, unfinished) - len(self._idle) - len(self._busy)):
+                worker = self._worker_class.remote("cuda" if self._on_gpus else "cpu")
+                self._busy[worker.load.remote(self._shipment)] = worker, None
+            # Only a started worker gets an item, as the cluster may never have room for the others.
+            while waiting and self._idle:
+                worker, first = self._idle.pop(), waiting.popleft()
+                self._busy[worker.run.remote(items[first])] = worker, first
+            for reference in self._ray.wait(list(self._busy), timeout=5)[0]:
+                worker, index = self._busy.pop(reference)
+                result, death = self._reply(worker, reference)
+                if death is not None and index is None and waiting:
+                    index = waiting.popleft()  # or workers that die as they start would be replaced for ever
+                if index is None:
+                    continue
+                if death is not None:
+                    log.warning("A worker was lost: %s", death)
+                    deaths[index] += 1
+                    if deaths[index] < ATTEMPTS:
+                        waiting.appendleft(index)
+                        continue
+                    result = Lost(f"its worker was lost {ATTEMPTS} times: {death}")
+                unfinished -= 1
+                yield index, result
 
     def close(self) -> None:
+        for worker in (*self._idle, *(worker for worker, _ in self._busy.values())):
+            self._ray.kill(worker)
         if self._connected_here:
             self._ray.shutdown()
 
-    def _result(self, reference: object) -> Any:
+    def _reply(self, worker: Any, reference: object) -> tuple[Any, str | None]:
+        """The result, or why the worker is gone."""
         errors = self._ray.exceptions
         try:
             result, error = self._ray.get(reference)
-        except (errors.WorkerCrashedError, errors.NodeDiedError, errors.OutOfMemoryError) as lost:
-            return Lost(f"its worker was lost on every attempt: {first_line(lost)}")
-        if error is not None:
-            raise error
-        return result
+        except (errors.RayActorError, errors.NodeDiedError, errors.OutOfMemoryError) as lost:
+            error = lost
+        else:
+            if error is None or not is_device_error(error):
+                self._idle.append(worker)
+                if error is not None:
+                    raise error
+                return result, None
+        self._ray.kill(worker)
+        return None, first_line(error)

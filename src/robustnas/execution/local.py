@@ -14,13 +14,14 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
-import cloudpickle
 import torch
 
+from robustnas.core.errors import first_line
+from robustnas.core.failures import is_device_error
 from robustnas.core.progress import log
 from robustnas.core.registry import plugins
 from robustnas.execution import worker
-from robustnas.execution.pool import ATTEMPTS, Lost, Task
+from robustnas.execution.pool import ATTEMPTS, Lost, Task, packed
 
 
 class _Worker:
@@ -34,22 +35,22 @@ class _Worker:
         self._lock = threading.Lock()
 
     def run(self, item: object) -> Any:
-        status = None
         for _ in range(ATTEMPTS):
             try:
                 result, error = self._exchange(item)
             except (EOFError, OSError):
-                status = self._stop()
-                if self._closed:
-                    break
-                log.warning("A worker died with status %s.", status)
-                continue
-            if error is not None:
-                raise error
-            return result
-        return Lost(
-            f"its worker died {ATTEMPTS} times, last with status {status}; it may have run out of memory"
-        )
+                ending = f"with status {self._stop()}; it may have run out of memory"
+            else:
+                if error is None:
+                    return result
+                if not is_device_error(error):
+                    raise error
+                self._stop()
+                ending = f"of a device error ({first_line(error)})"
+            if self._closed:
+                break
+            log.warning("A worker died %s.", ending)
+        return Lost(f"its worker died {ATTEMPTS} times, last {ending}")
 
     def close(self) -> None:
         with self._lock:
@@ -69,9 +70,10 @@ class _Worker:
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 process_group=0,
+                creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
             )
         assert process.stdin and process.stdout
-        for message in (*messages, cloudpickle.dumps((item, self._device))):
+        for message in (*messages, packed((item, self._device))):
             worker.send(process.stdin, message)
         return pickle.loads(worker.receive(process.stdout))
 
@@ -88,7 +90,7 @@ class _Worker:
 class LocalPool:
     def __init__(self, task: Task, devices: list[torch.device], threads: int) -> None:
         self.size = len(devices)
-        setup = cloudpickle.dumps((plugins(), task, threads))
+        setup = packed((plugins(), task, threads))
         self._workers = [_Worker(setup, device) for device in devices]
         # Last in, first out: a trickle of items keeps one process warm instead of starting them all.
         self._idle: queue.LifoQueue[_Worker] = queue.LifoQueue()
@@ -98,7 +100,7 @@ class LocalPool:
 
     def map(self, items: Sequence[Any]) -> Iterator[tuple[int, Any]]:
         finished: queue.SimpleQueue[Any] = queue.SimpleQueue()
-        futures = (self._threads.submit(self._run, place, item) for place, item in enumerate(items))
+        futures = (self._threads.submit(self._run, index, item) for index, item in enumerate(items))
         running = 0
         for future in futures:
             future.add_done_callback(finished.put)
@@ -114,9 +116,9 @@ class LocalPool:
             member.close()
         self._threads.shutdown(cancel_futures=True)
 
-    def _run(self, place: int, item: object) -> tuple[int, Any]:
+    def _run(self, index: int, item: object) -> tuple[int, Any]:
         member = self._idle.get()
         try:
-            return place, member.run(item)
+            return index, member.run(item)
         finally:
             self._idle.put(member)

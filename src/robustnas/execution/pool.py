@@ -1,14 +1,21 @@
 """What every pool provides, and the pool that works in this process."""
 
+import io
+import marshal
+import pickle
+import traceback
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from types import CodeType
 from typing import Any, Protocol
 
+import cloudpickle
 import torch
 from threadpoolctl import threadpool_limits
 
 from robustnas.core.devices import torch_threads
 from robustnas.core.failures import Lost as Lost
+from robustnas.core.failures import failure_cause, is_out_of_memory
 
 Task = Callable[[Any, torch.device], Any]
 """Measures one item on a device. It is sent to each worker once, with any images and weights it holds."""
@@ -29,8 +36,42 @@ class Pool(Protocol):
 
 def perform(task: Task, item: object, device: torch.device, threads: int) -> Any:
     """Every pool runs items through here. A fixed thread count gives the same sums wherever it runs."""
-    with torch_threads(threads):
-        return task(item, device)
+    try:
+        with torch_threads(threads):
+            result = task(item, device)
+    except Exception as error:
+        if not is_out_of_memory(error):
+            raise
+        result = Lost(failure_cause(error))
+    if device.type == "cuda" and torch.cuda.is_initialized():
+        # Raises if the task swallowed an error that has left the GPU unusable for every later item.
+        torch.cuda.synchronize(device)
+    return result
+
+
+class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+    def reducer_override(self, value: object) -> Any:
+        if isinstance(value, CodeType):
+            return marshal.loads, (marshal.dumps(value),)
+        return super().reducer_override(value)
+
+
+def packed(value: object) -> bytes:
+    """Like cloudpickle.dumps, but code keeps the name of its file, without which a traceback says little."""
+    content = io.BytesIO()
+    _Pickler(content).dump(value)
+    return content.getvalue()
+
+
+def portable(error: Exception) -> Exception:
+    """`error` with its traceback as a note, in a form that another process can unpickle."""
+    trace = "".join(traceback.format_exception(error))
+    try:
+        copy: Exception = pickle.loads(cloudpickle.dumps(error))
+    except Exception:
+        copy = RuntimeError(f"{type(error).__name__}: {error}")
+    copy.add_note(f"In the worker: {trace}")
+    return copy
 
 
 def limit_math_threads() -> None:

@@ -1,14 +1,14 @@
 """Chooses a pool from --device, --workers and --ray."""
 
 import contextlib
-import os
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 import torch
 
 from robustnas.core import limits
-from robustnas.core.devices import choose_device, core_count, torch_threads
+from robustnas.core.containers import core_count, memory_bytes
+from robustnas.core.devices import choose_device, torch_threads, working_gpus
 from robustnas.core.errors import check_range
 from robustnas.execution.cluster import RayPool
 from robustnas.execution.local import LocalPool
@@ -33,36 +33,29 @@ class Resources:
     @contextlib.contextmanager
     def here(self) -> Iterator[torch.device]:
         """For a job that runs in this process, `workers` is its number of threads."""
-        with torch_threads(self.workers or torch.get_num_threads()):
+        with torch_threads(self.workers or min(torch.get_num_threads(), core_count())):
             yield choose_device(self.device)
 
     def pool(
         self, task: Task, items: int, *, cheap: bool = False, wide: bool = False
     ) -> "contextlib.closing[Pool]":
-        """For about `items` items. `cheap` ones are not worth a process; `wide` ones share out the cores."""
-        pool: Pool
+        """For about `items` items. `cheap` ones are not worth a process.
+
+        `wide` ones share out the cores as threads, and `workers` is then the number of cores.
+        """
         if self.ray is not None:
             return contextlib.closing(RayPool(task, self.ray, self.device, self.workers))
-        device = choose_device(self.device)
-        all_gpus = device.type == "cuda" and device.index is None
-        devices = (
-            [torch.device("cuda", n) for n in range(torch.cuda.device_count())] if all_gpus else [device]
-        )
-        count = (
-            1
-            if cheap
-            else min(self.workers or (_cpu_workers() if device.type == "cpu" else len(devices)), items)
-        )
-        threads = max(1, core_count() // max(count, 1)) if wide else 1
-        if count <= 1:
-            pool = InlinePool(task, device, threads)
-        else:
-            pool = LocalPool(task, [devices[n % len(devices)] for n in range(count)], threads)
-        return contextlib.closing(pool)
+        devices = [choose_device(self.device)]
+        most = 1 if cheap else max(1, min(items, self.workers or items))
+        if devices[0].type == "cuda" and self.device in (None, "auto", "cuda") and most > 1:
+            devices = working_gpus()
+        count = min(most, self.workers or (_cpu_workers() if devices[0].type == "cpu" else len(devices)))
+        threads = max(1, (self.workers or core_count()) // count) if wide else 1
+        if count == 1:
+            return contextlib.closing(InlinePool(task, devices[0], threads))
+        return contextlib.closing(LocalPool(task, [devices[n % len(devices)] for n in range(count)], threads))
 
 
 def _cpu_workers() -> int:
-    if not hasattr(os, "sysconf"):
-        return core_count()
-    memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
-    return max(1, min(core_count(), memory // _BYTES_A_WORKER))
+    memory = memory_bytes()
+    return core_count() if memory is None else max(1, min(core_count(), memory // _BYTES_A_WORKER))

@@ -6,7 +6,6 @@ import queue
 import struct
 import sys
 import threading
-import traceback
 from typing import IO
 
 _LENGTH = struct.Struct("<Q")
@@ -38,14 +37,18 @@ def _listen(pipe: IO[bytes], inbox: "queue.SimpleQueue[bytes]") -> None:
 def main() -> None:
     replies = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # a plug-in's print() must not corrupt the replies
+    requests = os.fdopen(os.dup(0), "rb")
+    # On Windows, loading numpy's libraries examines standard input, and waits for ever if a thread is
+    # reading that pipe (numpy issue 24290). So the pipe stops being standard input first.
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     inbox: queue.SimpleQueue[bytes] = queue.SimpleQueue()
-    threading.Thread(target=_listen, args=(os.fdopen(os.dup(0), "rb"), inbox), daemon=True).start()
+    threading.Thread(target=_listen, args=(requests, inbox), daemon=True).start()
     sys.path[:] = pickle.loads(inbox.get())
 
     import cloudpickle
 
     from robustnas.core.registry import adopt
-    from robustnas.execution.pool import limit_math_threads, perform
+    from robustnas.execution.pool import limit_math_threads, perform, portable
 
     setup, task = inbox.get(), None
     while True:
@@ -59,8 +62,7 @@ def main() -> None:
             item, device = pickle.loads(message)
             reply = cloudpickle.dumps((perform(task, item, device, threads), None))
         except Exception as error:
-            error.add_note(traceback.format_exc())
-            reply = cloudpickle.dumps((None, error))
+            reply = cloudpickle.dumps((None, portable(error)))
         send(replies, reply)
 
 

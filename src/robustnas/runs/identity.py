@@ -94,7 +94,8 @@ class Identity:
     def _differences(self, stored: Any, given: Any, path: str) -> Iterator[tuple[str, Any, Any]]:
         if isinstance(stored, dict) and isinstance(given, dict):
             for key in stored:
-                absent: object = {} if key == "options" else None  # options at their defaults are left out
+                # Options, and some fields, are left out when they are at their defaults.
+                absent = {} if key == "options" else jsonable(self._defaults.get(_join(path, key)))
                 yield from self._differences(stored[key], given.get(key, absent), _join(path, key))
             for key in given:
                 if key not in stored:
@@ -118,7 +119,9 @@ class Identity:
     def _added(self, given: Any, path: str) -> Iterator[tuple[str, Any, Any]]:
         """A setting that the folder lacks conflicts unless it asks for what earlier releases did."""
         default = self._defaults.get(path, UNKNOWN if path.startswith("data.") else None)
-        if default is None and isinstance(given, dict):
+        if path in self._defaults and default is None:
+            yield from self._differences(None, given, path)
+        elif default is None and isinstance(given, dict):
             yield from self._differences({}, given, path)
         elif default is None:
             if given or (path.startswith("options.") and given is not None):

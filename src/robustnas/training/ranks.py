@@ -1,16 +1,22 @@
-"""This process's place among those that `torchrun` started."""
+"""This process's rank among those that `torchrun` started."""
 
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from datetime import timedelta
 from typing import Any
 
 import torch
 import torch.distributed as dist
 from torch import nn
 
-from robustnas.core.errors import UsageError
+from robustnas.core.errors import UsageError, first_line
+from robustnas.core.failures import MachineError
+
+# The others wait while the leader validates and saves, for longer than NCCL's own ten minutes.
+# A long wait hides no crash, since torchrun stops every rank when one dies.
+_PATIENCE = timedelta(days=1)
 
 
 @dataclass(frozen=True)
@@ -18,6 +24,8 @@ class Ranks:
     device: torch.device
     rank: int = 0
     count: int = 1
+    owns_group: bool = False
+    """False if the caller's own program made the process group, and will end it."""
 
     @property
     def leads(self) -> bool:
@@ -27,8 +35,18 @@ class Ranks:
     def from_leader(self, value: Any) -> Any:
         box = [value]
         if self.count > 1:
-            dist.broadcast_object_list(box)
+            try:
+                dist.broadcast_object_list(box)
+            except RuntimeError as error:
+                raise MachineError(
+                    f"Another process of torchrun stopped, and its message says why ({first_line(error)})."
+                ) from error
         return box[0]
+
+    def leave(self) -> None:
+        """Every rank calls this as training ends. NCCL can hang if some leave long before the others."""
+        if self.owns_group and dist.is_initialized():
+            dist.destroy_process_group()
 
     def wrap(self, network: nn.Module) -> nn.Module:
         if self.count == 1:
@@ -54,9 +72,9 @@ def joined_ranks(device: torch.device) -> Iterator[Ranks]:
         torch.cuda.set_device(device)
     joins = not dist.is_initialized()
     if joins:
-        dist.init_process_group("nccl" if device.type == "cuda" else "gloo")
+        dist.init_process_group("nccl" if device.type == "cuda" else "gloo", timeout=_PATIENCE)
+    ranks = Ranks(device, dist.get_rank(), dist.get_world_size(), owns_group=joins)
     try:
-        yield Ranks(device, dist.get_rank(), dist.get_world_size())
+        yield ranks
     finally:
-        if joins:
-            dist.destroy_process_group()
+        ranks.leave()
