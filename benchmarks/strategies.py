@@ -7,7 +7,7 @@ import torch
 from benchmarks.common import parser, print_table
 from robustnas.core.devices import torch_threads
 from robustnas.core.seeds import derive_rng
-from robustnas.evaluators.table import TableEvaluator
+from robustnas.evaluators.table import TableMeasurer
 from robustnas.proxies.base import PROXIES
 from robustnas.spaces.base import SPACES, Skeleton
 from robustnas.spaces.catalogue import graph_of
@@ -30,7 +30,7 @@ def best_so_far(name, budget, seed, domain, evaluator):
     scores = []
     while requests := study.ask():
         outcomes = [evaluator(request, torch.device("cpu")) for request in requests]
-        scores += [outcome.merit for outcome in outcomes if outcome.fidelity == "full"]
+        scores += [outcome.sort_score for outcome in outcomes if outcome.fidelity == "full"]
         study.tell(outcomes)
     return np.maximum.accumulate(scores)
 
@@ -50,7 +50,7 @@ def main() -> None:
     table, space = load_table(arguments.inputs / "tables" / arguments.table), SPACES.create("nb201")
     domain, best = Domain(space, Skeleton(), Constraints(), table.archs), table.column(arguments.target).max()
     evaluators = [
-        TableEvaluator(table, [arguments.target], space, Skeleton(), 100, seed)
+        TableMeasurer(table, [arguments.target], space, Skeleton(), 100, seed)
         for seed in range(arguments.seeds)
     ]
     rows = []

@@ -13,7 +13,7 @@ class HillClimbing(robustnas.Strategy):
         taken: set[str] = set()
         outcomes = yield [robustnas.Request(arch) for arch in domain.sample(self.neighbours, rng, taken)]
         while True:
-            best = max(outcomes, key=lambda outcome: outcome.merit)
+            best = max(outcomes, key=lambda outcome: outcome.sort_score)
             moves = (domain.mutate(domain.space.encode(best.arch), rng) for _ in range(self.neighbours))
             archs = (domain.near(genes, rng, taken) for genes in moves)
             outcomes = [best, *(yield [robustnas.Request(arch) for arch in archs if arch])]

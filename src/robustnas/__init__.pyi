@@ -3,6 +3,8 @@ from .attacks.base import Attack as Attack
 from .attacks.base import Attacked as Attacked
 from .attacks.base import Target as Target
 from .attacks.evaluation import Evaluation as Evaluation
+from .core.callbacks import Event as Event
+from .core.callbacks import TensorBoard as TensorBoard
 from .core.errors import MeasurementError as MeasurementError
 from .core.errors import RobustNASError as RobustNASError
 from .core.errors import RobustnessWarning as RobustnessWarning
@@ -11,6 +13,8 @@ from .core.progress import show_progress as show_progress
 from .core.records import Outcome as Outcome
 from .core.records import Request as Request
 from .data.loading import load_data as load_data
+from .evaluators.base import Evaluator as Evaluator
+from .evaluators.base import Trial as Trial
 from .jobs.analyze import analyze as analyze
 from .jobs.attack import attack as attack
 from .jobs.attack import evaluate as evaluate
@@ -22,6 +26,7 @@ from .jobs.export import export as export
 from .jobs.export import predict as predict
 from .jobs.names import names as names
 from .jobs.plugins import register_attack as register_attack
+from .jobs.plugins import register_evaluator as register_evaluator
 from .jobs.plugins import register_proxy as register_proxy
 from .jobs.plugins import register_space as register_space
 from .jobs.plugins import register_strategy as register_strategy
@@ -30,7 +35,6 @@ from .jobs.run import RunResult as RunResult
 from .jobs.run import run as run
 from .jobs.score import score as score
 from .jobs.score import score_archs as score_archs
-from .jobs.search import SearchResult as SearchResult
 from .jobs.search import search as search
 from .jobs.train import TrainResult as TrainResult
 from .jobs.train import train as train
@@ -41,6 +45,8 @@ from .networks.builder import GraphBuilder as GraphBuilder
 from .networks.graph import Graph as Graph
 from .proxies.base import Proxy as Proxy
 from .proxies.base import Subject as Subject
+from .searching.results import Candidate as Candidate
+from .searching.results import SearchResult as SearchResult
 from .spaces.base import Skeleton as Skeleton
 from .spaces.base import Space as Space
 from .strategies.base import Plan as Plan

@@ -7,8 +7,8 @@ import torch
 import robustnas
 from robustnas import Request, UsageError
 from robustnas.attacks.suites import choose_attacks
-from robustnas.evaluators.supernet import SupernetEvaluator
-from robustnas.evaluators.table import TableEvaluator
+from robustnas.evaluators.supernet import SupernetMeasurer
+from robustnas.evaluators.table import TableMeasurer
 from robustnas.spaces.base import SPACES, Skeleton
 from robustnas.spaces.supernet import Supernet
 from robustnas.tables.loading import load_table
@@ -23,7 +23,7 @@ def test_a_path_is_measured_alone_and_changes_nothing(data, name):
     space, rng = SPACES.create(name), np.random.default_rng(1)
     supernet = Supernet(space, SKELETON, seed=0)
     before, (a, b) = copy.deepcopy(supernet), (space.decode(space.sample(rng)) for _ in range(2))
-    evaluator = SupernetEvaluator(
+    evaluator = SupernetMeasurer(
         supernet, robustnas.load_data(data), choose_attacks(None, "quick"), (4, 16), SKELETON, 0
     )
     first, _, again, low = (
@@ -81,7 +81,7 @@ def test_the_table_matches_isomorphic_cells_and_simulates_low_fidelity(tmp_path)
     twin = space.decode((1, 0, 0, 0, 3, 0))
     (tmp_path / "t.csv").write_text(f"arch,acc\n{listed},40\n")
     evaluators = [
-        TableEvaluator(load_table(tmp_path / "t.csv"), ["acc"], space, Skeleton(), 100, seed)
+        TableMeasurer(load_table(tmp_path / "t.csv"), ["acc"], space, Skeleton(), 100, seed)
         for seed in range(300)
     ]
     assert evaluators[0](Request(twin), CPU).score == 40

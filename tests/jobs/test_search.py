@@ -1,12 +1,12 @@
-import json
 from dataclasses import replace
 
 import numpy as np
 import pytest
 
 import robustnas
-from robustnas.jobs import search_setup
-from robustnas.jobs.presets import PRESETS
+from robustnas.presets import PRESETS
+from robustnas.runs.journal import Journal
+from robustnas.searching import limits
 from robustnas.spaces.base import Skeleton
 from robustnas.spaces.catalogue import cost_of
 from tests.support import CELL, DEAD_BRANCH, DISCONNECTED, SMALL_DARTS, TINY, journal_of, write_npz
@@ -75,10 +75,10 @@ def test_latency_limits_are_measured_once_and_recorded(tmp_path, data, monkeypat
     options = {"space": "nb201", "budget": 6, "data": data, **TINY}
     with pytest.raises(robustnas.UsageError, match="ms, over --max-latency-ms"):
         robustnas.search(max_latency_ms=1e-6, **options)
-    monkeypatch.setattr(search_setup, "latency_ms", lambda network, device: network.graph.params / 1000)
+    monkeypatch.setattr(limits, "latency_ms", lambda network, device: network.graph.params / 1000)
     first = robustnas.search(out=tmp_path, max_latency_ms=8, **options)
     assert max(candidate.params for candidate in first.top) <= 8000
-    monkeypatch.setattr(search_setup, "latency_ms", None)
+    monkeypatch.setattr(limits, "latency_ms", None)
     assert robustnas.search(out=tmp_path, max_latency_ms=8, **options).top == first.top
 
 
@@ -157,7 +157,8 @@ def test_correlate_ignores_row_order_and_ranks_failures_last(tmp_path, data):
 def test_scoring_resumes_from_its_journal(tmp_path, data):
     options = {"proxy": "snip", "data": data, "out": tmp_path, "workers": 1, **TINY}
     robustnas.score_archs([CELL, DEAD_BRANCH, CELL], **options)
-    first = journal_of(tmp_path)[0] | {"values": {"snip": 123.0}}
-    (tmp_path / "journal.jsonl").write_text(json.dumps(first) + "\n")
+    first = next(Journal(tmp_path).records()) | {"values": {"snip": 123.0}}
+    (tmp_path / "journal.jsonl").unlink()
+    Journal(tmp_path).append(first)
     scores = [row.scores["snip"] for row in robustnas.score_archs([CELL, DEAD_BRANCH, CELL], **options).rows]
     assert scores[0] == scores[2] == 123 != scores[1]

@@ -10,7 +10,7 @@ import torch
 
 import robustnas
 from robustnas.attacks.suites import choose_attacks
-from robustnas.evaluators.supernet import SupernetEvaluator
+from robustnas.evaluators.supernet import SupernetMeasurer
 from robustnas.networks.weights import read_tensor_file
 from robustnas.spaces.base import SPACES
 from robustnas.training.supernets import read_supernet
@@ -43,7 +43,7 @@ def test_a_run_opens_whole():
 def test_a_supernet_gives_its_recorded_accuracy():
     data, attacks = robustnas.load_data("data"), choose_attacks("clean", None)
     supernet = read_supernet(Path("run/search/supernet.safetensors"), SPACES.create("nb201"), data)[0]
-    evaluator = SupernetEvaluator(supernet, data, attacks, (16, 16), supernet.skeleton, seed=0)
+    evaluator = SupernetMeasurer(supernet, data, attacks, (16, 16), supernet.skeleton, seed=0)
     best = read("run/search/result.json")["best"]
     assert evaluator(robustnas.Request(best["arch"]), torch.device("cpu")).score == best["metrics"]["clean"]
 

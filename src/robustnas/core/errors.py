@@ -1,5 +1,6 @@
 """The package's exceptions, and the wording that their messages share."""
 
+import contextlib
 import difflib
 import importlib
 from collections.abc import Iterable
@@ -60,3 +61,11 @@ def import_extra(module: str, extra: str) -> ModuleType:
         raise UsageError(
             f"This needs {module}. Install the '{extra}' extra: pip install '.[{extra}]' in the checkout."
         ) from error
+
+
+def as_number(value: object, name: str) -> float:
+    """What a user's function returned, as a float. A tensor or array of one element will do."""
+    if not isinstance(value, str | bytes):
+        with contextlib.suppress(TypeError, ValueError, RuntimeError):
+            return float(value.item() if hasattr(value, "item") else value)  # type: ignore[arg-type]
+    raise UsageError(f"{name} must be one number, but it is {excerpt(value)}.")

@@ -52,14 +52,16 @@ class Outcome:
         return "bounded" if self.fidelity == "bound" else "scored"
 
     @property
-    def merit(self) -> float:
-        """For ordering only: whatever has no score comes last."""
+    def sort_score(self) -> float:
+        """The score, or −∞ without one. It is for ordering only."""
         return -math.inf if self.score is None else self.score
+
+    merit = sort_score  # its name in release 0.1
 
 
 def best_first(outcomes: list[Outcome]) -> list[Outcome]:
     """Ties go to the smaller network, then by text, so that arrival order never matters."""
-    return sorted(outcomes, key=lambda outcome: (-outcome.merit, outcome.params or 0, outcome.arch))
+    return sorted(outcomes, key=lambda outcome: (-outcome.sort_score, outcome.params or 0, outcome.arch))
 
 
 def average_ranks(values: Sequence[float]) -> NDArray[np.float64]:

@@ -49,6 +49,12 @@ class Settings(BaseModel):
             place = f"{key}={excerpt(fault['input'])}: " if key else ""
             raise UsageError(f"In {owner}, {place}{fault['msg'].removeprefix('Value error, ')}.") from None
 
+    def stated(self) -> dict[str, Any]:
+        """The settings that were given, as opposed to left at their defaults."""
+        return {
+            name: getattr(self, name) for name in type(self).model_fields if name in self.model_fields_set
+        }
+
     def changed(self, values: Mapping[str, Any], owner: str) -> Self:
         return self.checked({**self.model_dump(exclude_unset=True), **values}, owner)
 

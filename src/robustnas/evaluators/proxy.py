@@ -2,14 +2,19 @@
 
 import time
 from collections.abc import Mapping
+from typing import ClassVar
 
 import torch
+from pydantic import SkipValidation
 
 from robustnas.core.records import Outcome, Request
+from robustnas.core.registry import Spec
 from robustnas.core.seeds import derive_seed
 from robustnas.data.dataset import Split
-from robustnas.evaluators.base import Evaluator
-from robustnas.proxies.base import BoundedProxy, GraphProxy, PopulationProxy, Proxy, Subject
+from robustnas.evaluators.base import EVALUATORS, Context, ResizingEvaluator, Setup
+from robustnas.evaluators.measurer import Measurer
+from robustnas.presets import Preset
+from robustnas.proxies.base import PROXIES, BoundedProxy, GraphProxy, PopulationProxy, Proxy, Subject
 from robustnas.proxies.scoring import DISCONNECTED, Scores, guarded, score_all
 from robustnas.spaces.base import Skeleton
 from robustnas.spaces.catalogue import arch_key, build_network, graph_of
@@ -33,12 +38,18 @@ class ArchScorer:
         return Subject(model, *self._images.tensors(device), seed=seed, may_repeat=True)
 
     def __call__(self, arch: str, device: torch.device) -> Scores:
+        return self.score_some((arch, tuple(self.proxies)), device)
+
+    def score_some(self, item: tuple[str, tuple[str, ...]], device: torch.device) -> Scores:
+        """`item` is an architecture, and the names of the proxies to run on it."""
+        arch, names = item
         graph = graph_of(arch, self.skeleton)
         if not graph.connected:
-            return Scores(failures=dict.fromkeys(self.proxies, DISCONNECTED))
-        others = {name: proxy for name, proxy in self.proxies.items() if not isinstance(proxy, GraphProxy)}
+            return Scores(failures=dict.fromkeys(names, DISCONNECTED))
+        proxies = {name: self.proxies[name] for name in names}
+        others = {name: proxy for name, proxy in proxies.items() if not isinstance(proxy, GraphProxy)}
         scores = score_all(self.subject(arch, device), others) if others else Scores()
-        for name, proxy in self.proxies.items():
+        for name, proxy in proxies.items():
             if isinstance(proxy, GraphProxy):
                 started = time.perf_counter()
                 scores.values[name] = proxy.of_graph(graph)
@@ -46,7 +57,7 @@ class ArchScorer:
         return scores
 
 
-class ProxyEvaluator(Evaluator):
+class ProxyMeasurer(Measurer):
     def __init__(
         self, proxy: Proxy, train: Split, scored_at: Skeleton, skeleton: Skeleton, seed: int
     ) -> None:
@@ -73,3 +84,21 @@ class ProxyEvaluator(Evaluator):
                 arch, score=float(guarded(subject, lambda given: proxy.finish(given, bound))), bound=bound
             )
         return Outcome(arch, score=float(guarded(subject, proxy.measure)))
+
+
+@EVALUATORS.register("proxy")
+class ProxyEvaluator(ResizingEvaluator):
+    """Scores each network untrained, by a proxy."""
+
+    is_proxy: ClassVar[bool] = True
+
+    proxy: SkipValidation[Spec] = "default"
+
+    def default_budget(self, preset: Preset) -> int:
+        return preset.proxy_budget
+
+    def setup(self, context: Context) -> Setup:
+        proxy, scored_at = PROXIES.create(self.proxy), self.resized(context.skeleton)
+        measurer = ProxyMeasurer(proxy, context.dataset.train, scored_at, context.skeleton, context.seed)
+        settings = {"proxy": [PROXIES.spec(self.proxy), proxy], "scored_at": scored_at}
+        return Setup(settings, lambda folder, device: measurer)

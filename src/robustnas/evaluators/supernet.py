@@ -1,19 +1,31 @@
 """Measures a path of a trained supernet under attack."""
 
 from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
 
 import torch
+from pydantic import SkipValidation
 from torch import Tensor
 
 from robustnas.attacks.base import Attack
 from robustnas.attacks.evaluation import accuracies_on, default_batch_size
+from robustnas.attacks.suites import choose_attacks
+from robustnas.core.errors import UsageError
 from robustnas.core.records import Outcome, Request
 from robustnas.data.dataset import Dataset
-from robustnas.evaluators.base import Evaluator
+from robustnas.evaluation.streaming import weights_digest
+from robustnas.evaluators.base import EVALUATORS, Context, Images, ResizingEvaluator, Setup
+from robustnas.evaluators.measurer import Measurer
 from robustnas.networks.frozen import Classifier, frozen
+from robustnas.presets import sized_recipe
+from robustnas.runs.folder import SUPERNET
 from robustnas.spaces.base import Skeleton
 from robustnas.spaces.supernet import Supernet
+from robustnas.training.recipes import Recipe
+from robustnas.training.supernets import fit_supernet, read_supernet
 
+_SHORT_RECIPE = "supernet:lr=0.05:batch_size=32:clip=5:shift=0"
 _CALIBRATION_IMAGES, _CALIBRATION_BATCHES = 256, 4
 
 
@@ -35,10 +47,10 @@ class PassCounter:
         self.passes += len(rows)
 
 
-class SupernetEvaluator(Evaluator):
+class SupernetMeasurer(Measurer):
     """BN is recalibrated on fixed training images, and accuracy is measured on validation images.
 
-    Every candidate meets the same images and the same random starts, so differences are its own.
+    Every candidate gets the same images and the same random starts, so differences are its own.
     """
 
     has_low_fidelity = True
@@ -58,6 +70,7 @@ class SupernetEvaluator(Evaluator):
         self._calibration = dataset.train.sample(_CALIBRATION_IMAGES, seed).in_memory()
         self._validation = dataset.validation.sample(images[1], seed).in_memory()
         self._low_images = images[0]
+        self.source = weights_digest(supernet)
 
     def measure(self, request: Request, device: torch.device) -> Outcome:
         split = self._validation.subset(slice(self._low_images if request.fidelity == "low" else None))
@@ -71,3 +84,66 @@ class SupernetEvaluator(Evaluator):
             metrics = accuracies_on(counter, split.batches(size, device), attacks, self._seed)
         score, passes = self.combined(request, metrics), counter.passes + len(calibration)
         return Outcome(request.arch, request.fidelity, score, metrics=metrics, passes=passes)
+
+
+@EVALUATORS.register("supernet")
+class SupernetEvaluator(ResizingEvaluator):
+    """Trains one network that holds every candidate's weights, and attacks each candidate's path of it."""
+
+    attacks: Any = None
+    suite: Any = None
+    supernet: str | Path | None = None
+    """An earlier search's folder, whose supernet is used in place of training one."""
+    recipe: SkipValidation[str | Path | Recipe | None] = None
+    epochs: int | None = None
+    images: Images | None = None
+    low_images: Images | None = None
+
+    def setup(self, context: Context) -> Setup:
+        dataset, space = context.dataset, context.space
+        chosen = choose_attacks(self.attacks, self.suite, default="comprehensive")
+        attacks = {
+            name: attack for name, attack in chosen.items() if attack.applies_to(dataset.image_shape[0])
+        }
+        if not attacks:
+            raise UsageError("None of these attacks applies to these images. Add one that needs no colour.")
+        space.shared_graph(space.decode(space.smallest()), context.skeleton)  # refuses a space without one
+        low, full = context.preset.fidelity_images
+        full = min(self.images or full, len(dataset.validation))
+        images = min(self.low_images or low, full), full
+        settings: dict[str, object] = {"attacks": list(attacks.items()), "images": images}
+
+        def measurer(supernet: Supernet) -> Measurer:
+            return SupernetMeasurer(supernet, dataset, attacks, images, context.skeleton, context.seed)
+
+        if self.supernet is not None:
+            for name in ("recipe", "epochs", "search_cells", "search_channels"):
+                if getattr(self, name) is not None:
+                    flag = "--" + name.replace("_", "-")
+                    raise UsageError(
+                        f"{flag} cannot change a supernet that is already trained. Leave it out."
+                    )
+            reused, identity = read_supernet(self._file(), space, dataset)
+            return Setup(settings | {"supernet": identity}, lambda folder, device: measurer(reused))
+        size, recipe = self.resized(context.trial_skeleton), self._recipe(context)
+
+        def make(folder: Path, device: torch.device) -> Measurer:
+            return measurer(
+                fit_supernet(folder / SUPERNET, space, size, dataset, recipe, context.seed, device)
+            )
+
+        return Setup(settings | {"supernet": {"recipe": recipe, "skeleton": size}}, make)
+
+    def _file(self) -> Path:
+        path = Path(self.supernet or "")
+        return path / SUPERNET if path.is_dir() else path
+
+    def _recipe(self, context: Context) -> Recipe:
+        """The preset sets the length of training, unless the recipe states its own."""
+        if isinstance(self.recipe, Recipe):
+            has_length = "epochs" in self.recipe.stated()
+        else:
+            has_length = "epochs=" in str(self.recipe) or str(self.recipe).endswith(".toml")
+        work = None if has_length else context.preset.supernet_work
+        default = "supernet" if work is None else _SHORT_RECIPE
+        return sized_recipe(self.recipe or default, context.dataset, work, self.epochs)

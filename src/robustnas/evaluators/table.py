@@ -1,6 +1,8 @@
 """Looks results up in a benchmark table."""
 
+import functools
 from collections.abc import Sequence
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -8,13 +10,16 @@ import torch
 from robustnas.core.errors import MeasurementError, UsageError
 from robustnas.core.progress import log
 from robustnas.core.records import Outcome, Request
-from robustnas.core.seeds import derive_rng
-from robustnas.evaluators.base import Evaluator
+from robustnas.core.seeds import derive_rng, digest
+from robustnas.core.settings import split_names
+from robustnas.evaluators.base import EVALUATORS, Context, Evaluator, Images, Setup
+from robustnas.evaluators.measurer import Measurer
 from robustnas.spaces.base import Skeleton, Space
+from robustnas.tables.loading import load_table
 from robustnas.tables.table import Table
 
 
-class TableEvaluator(Evaluator):
+class TableMeasurer(Measurer):
     """The score is the target column's value, or the mean of several. Isomorphic cells share a row.
 
     Low fidelity is simulated: each accuracy is redrawn as a binomial share of `low_images` images.
@@ -74,3 +79,30 @@ class TableEvaluator(Evaluator):
         drawn = {name: rng.binomial(images, metrics[name] / self._scale) for name in self.evaluations}
         noisy = {name: float(drawn[name] * self._scale / images) for name in self.wanted(request)}
         return Outcome(request.arch, "low", self.combined(request, noisy), metrics=noisy)
+
+
+@EVALUATORS.register("table")
+class TableEvaluator(Evaluator):
+    """Looks each network up in a benchmark: a column of `table`, or the mean of several."""
+
+    table: str | Path | None = None
+    target: str | Sequence[str] | None = None
+    low_images: Images = 100
+    """Images of the simulated low fidelity."""
+
+    @functools.cached_property
+    def _loaded(self) -> Table:
+        if self.table is None or self.target is None:
+            raise UsageError("The table evaluator needs --table TABLE and --target COLUMN.")
+        return load_table(self.table)
+
+    def known_archs(self) -> list[str]:
+        return list(self._loaded.archs)
+
+    def setup(self, context: Context) -> Setup:
+        table, targets = self._loaded, split_names(self.target or "", "target column")
+        measurer = TableMeasurer(
+            table, targets, context.space, context.skeleton, self.low_images, context.seed
+        )
+        settings = {"table": digest(measurer.rows)[:16], "targets": targets, "low_images": self.low_images}
+        return Setup(settings, lambda folder, device: measurer, list(measurer.rows))

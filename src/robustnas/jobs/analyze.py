@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from robustnas.core.errors import UsageError
+from robustnas.core.results import Result
 from robustnas.options.analyze import AnalyzeOptions
 from robustnas.options.base import job
 from robustnas.reports.searches import OperationUse, operation_use, read_search
@@ -11,7 +12,7 @@ from robustnas.runs.folder import RunFolder
 
 
 @dataclass(frozen=True)
-class Analysis:
+class Analysis(Result):
     top: int
     candidates: int
     cells: dict[str, dict[str, OperationUse]]
@@ -38,4 +39,4 @@ def analyze(options: AnalyzeOptions) -> Analysis:
         o.status == "bounded" for o in record.candidates
     )
     caution = f"Only the best {len(best)} were ranked exactly. Search with --top {wanted} to rank more."
-    return Analysis(len(best), len(record.candidates), cells, [caution] * pruned)
+    return Analysis(len(best), len(record.candidates), cells, [caution] if pruned else [])

@@ -6,11 +6,11 @@ from robustnas.attacks.base import ATTACKS
 from robustnas.attacks.suites import SUITES
 from robustnas.core.errors import unknown
 from robustnas.data.loading import data_names
-from robustnas.jobs.presets import PRESETS
-from robustnas.jobs.run import METHODS
-from robustnas.jobs.search_setup import EVALUATORS
+from robustnas.evaluators.base import EVALUATORS
+from robustnas.methods.catalogue import METHODS
 from robustnas.options.base import job
 from robustnas.options.names import NamesOptions
+from robustnas.presets import PRESETS
 from robustnas.proxies.base import PROXIES
 from robustnas.spaces.base import SPACES
 from robustnas.spaces.catalogue import published
@@ -23,8 +23,8 @@ _KINDS: dict[str, Callable[[], Iterable[str]]] = {
     "attacks": ATTACKS.names,
     "benchmarks": table_names,
     "datasets": data_names,
-    "evaluators": lambda: EVALUATORS,
-    "methods": lambda: METHODS,
+    "evaluators": EVALUATORS.names,
+    "methods": METHODS.keys,
     "presets": PRESETS.keys,
     "proxies": PROXIES.names,
     "recipes": RECIPES.keys,

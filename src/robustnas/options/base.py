@@ -5,7 +5,9 @@ import functools
 import inspect
 import re
 import textwrap
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import MISSING, dataclass
 from typing import Any, ClassVar, Literal, ParamSpec, TypeVar, cast, dataclass_transform
 
@@ -121,6 +123,15 @@ class Options:
             if each.between and each.in_python:
                 check_range(each.spelling, getattr(self, each.name), *each.between)
 
+    @contextmanager
+    def in_force(self) -> Iterator[None]:
+        """Surrounds the job, so that the run folder which it opens can note how to repeat it."""
+        token = RUNNING.set(self)
+        try:
+            yield
+        finally:
+            RUNNING.reset(token)
+
     def values(self, *groups: "type[Options]") -> dict[str, Any]:
         """The options of `groups` by name, to pass on to another job. Without groups, all of them."""
         return {
@@ -144,6 +155,10 @@ class Options:
         if changed:
             settings["options"] = changed
         return settings
+
+
+RUNNING: ContextVar[Options | None] = ContextVar("running", default=None)
+"""The options of the innermost job."""
 
 
 def declared(group: type[Options]) -> tuple[Option, ...]:
@@ -185,7 +200,9 @@ def job(
                 signature.bind(*arguments, **keywords)
             except TypeError as error:
                 raise TypeError(f"{work.__name__}() {error}") from None
-            return work(group(*arguments, **keywords))
+            given = group(*arguments, **keywords)
+            with given.in_force():
+                return work(given)
 
         public.__doc__ = _with_arguments(inspect.getdoc(work) or "", [options[name] for name in names])
         vars(public)["__signature__"] = signature

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -10,6 +11,8 @@ from robustnas.core import limits
 from robustnas.options.base import Options, option
 
 if TYPE_CHECKING:
+    from robustnas.core.callbacks import Callback
+    from robustnas.core.registry import Spec
     from robustnas.data.loading import Data
     from robustnas.training.recipes import Recipe
 
@@ -51,6 +54,32 @@ class Cluster(Machine):
     ray: str | None = option(
         "Spread candidates over a Ray cluster.", default=None, resume="free", metavar="ADDRESS", panel=MACHINE
     )
+
+
+class Watching(Options):
+    callbacks: Callback | Sequence[Callback] = option(
+        "Functions that are given an Event after each epoch and each candidate.",
+        default=(),
+        resume="free",
+        flag=False,
+    )
+    tensorboard: str | Path | None = option(
+        "Log each epoch and candidate there, for TensorBoard.", default=None, resume="free", metavar="DIR"
+    )
+
+    @contextmanager
+    def in_force(self) -> Iterator[None]:
+        from robustnas.core.callbacks import TensorBoard, watching
+
+        with ExitStack() as stack:
+            stack.enter_context(super().in_force())
+            stack.enter_context(
+                watching([self.callbacks] if callable(self.callbacks) else self.callbacks or ())
+            )
+            if self.tensorboard is not None:
+                logger = stack.enter_context(closing(TensorBoard(self.tensorboard)))
+                stack.enter_context(watching([logger]))
+            yield
 
 
 class DataSource(Options):
@@ -97,17 +126,17 @@ class Limits(Options):
 
 class Searching(Options):
     preset: str = option("quick, standard or paper.", default="quick", resume="resolved")
-    space: str | None = option(
+    space: Spec | None = option(
         "A search space, such as darts, nb201 or wrn, with any :key=value settings.",
         default=None,
         resume="resolved",
     )
-    strategy: str | None = option(
+    strategy: Spec | None = option(
         "random, evolution, reinforce, nsga2, bayes or es-crna-me, with any :key=value settings.",
         default=None,
         resume="resolved",
     )
-    proxy: str | None = option("The proxy that ranks candidates.", default=None, resume="resolved")
+    proxy: Spec | None = option("The proxy that ranks candidates.", default=None, resume="resolved")
     budget: int | None = option(
         "Distinct architectures to measure at the highest fidelity.",
         default=None,

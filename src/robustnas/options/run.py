@@ -18,6 +18,7 @@ class RunOptions(
     groups.ImageCount,
     groups.NetworkSize,
     groups.Seed,
+    groups.Watching,
     groups.Machine,
 ):
     """Search, train the winner adversarially, attack it, save it and report."""
@@ -26,7 +27,6 @@ class RunOptions(
     examples = ("--data photos --out runs/photos", "--method zcp --data cifar10 --preset paper")
 
     method: str = option("proxy (our default proxy), zcp or es-crna-me.", default="proxy", resume="always")
-    space: str = option(default="darts")
     refine: int | None = option(
         "Race the top K by short training first.",
         default=None,

@@ -4,9 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from robustnas.options import groups
 from robustnas.options.base import option
+
+if TYPE_CHECKING:
+    from robustnas.core.registry import Spec
 
 
 class ScoreOptions(groups.DataSource, groups.NetworkSize, groups.Output, groups.Seed, groups.Cluster):
@@ -24,7 +28,7 @@ class ScoreOptions(groups.DataSource, groups.NetworkSize, groups.Output, groups.
         metavar="[ARCH]...",
         resume="resolved",
     )
-    proxy: str | Sequence[str] = option(
+    proxy: Spec | Sequence[Spec] = option(
         groups.PROXIES_HELP, default="default", kw_only=False, resume="resolved"
     )
     file: str | Path | None = option(

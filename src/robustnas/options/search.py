@@ -11,9 +11,24 @@ from robustnas.options import groups
 from robustnas.options.base import option
 
 if TYPE_CHECKING:
+    from robustnas.core.registry import Spec
     from robustnas.data.loading import Data
 
 
+EVALUATOR_OPTIONS = (
+    "table",
+    "target",
+    "attacks",
+    "suite",
+    "supernet",
+    "recipe",
+    "epochs",
+    "images",
+    "low_images",
+    "search_cells",
+    "search_channels",
+)
+"""Each is passed to the evaluator, as its setting of the same name."""
 _MEASURED = "Table, supernet and train evaluators"
 
 
@@ -26,6 +41,7 @@ class SearchOptions(
     groups.DataSource,
     groups.NetworkSize,
     groups.Seed,
+    groups.Watching,
     groups.Cluster,
 ):
     """Search a space with any strategy and any evaluator."""
@@ -37,12 +53,15 @@ class SearchOptions(
     )
 
     out: str | Path | None = option(default=None, required=True)
-    space: str | None = option(default=None, shown_default="darts, or the table's")
-    evaluator: str | None = option(
-        "proxy, supernet, table or train.", default=None, resume="resolved", shown_default="proxy"
+    space: Spec | None = option(default=None, shown_default="darts, or the table's")
+    evaluator: Spec | None = option(
+        "proxy, supernet, table, train or a plug-in, with any :key=value settings.",
+        default=None,
+        resume="resolved",
+        shown_default="proxy",
     )
-    strategy: str = option(default="random")
-    proxy: str | None = option(
+    strategy: Spec = option(default="random")
+    proxy: Spec | None = option(
         "The proxy evaluator's proxy. Otherwise, a warm start for bayes.", default=None
     )
     top: int = option(

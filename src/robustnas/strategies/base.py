@@ -1,7 +1,7 @@
 """What a strategy is. It sees no images and writes no files; a resume replays its requests."""
 
 import abc
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Generator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
@@ -33,12 +33,39 @@ class Problem:
 
 
 class Strategy(Settings, abc.ABC):
+    """Chooses the candidates of a search. Its fields are its settings.
+
+    Example:
+        >>> @robustnas.register_strategy("blind")
+        ... class Blind(robustnas.Strategy):
+        ...     def plan(self, problem):
+        ...         archs = problem.domain.sample(problem.budget, problem.rng, set())
+        ...         yield [robustnas.Request(arch) for arch in archs]
+    """
+
     needs_every_score: ClassVar[bool] = True
     """If not, candidates that cannot reach the top may come back bounded, not scored."""
     takes_prior: ClassVar[bool] = False
+    space_settings: ClassVar[Mapping[str, Mapping[str, object]]] = {}
+    """By space: the defaults that this strategy's paper gives it."""
+    former_defaults: ClassVar[Mapping[str, object]] = {}
+    """How the strategy behaved before these settings existed. Folders of that time resume so."""
 
     @abc.abstractmethod
-    def plan(self, problem: Problem) -> Plan: ...
+    def plan(self, problem: Problem) -> Plan:
+        """Yield lists of `Request`s, and be sent their `Outcome`s. An empty list ends the search.
+
+        Args:
+            problem: The allowed architectures, the budget, and the only random generator to draw from.
+        """
+
+    def wants_prior(self) -> bool:
+        """Whether to start from a free proxy's scores when the user names no proxy."""
+        return False
+
+    def default_budget(self, usual: int) -> int:
+        """The budget when none is given, for evaluators that measure accuracy."""
+        return usual
 
 
 class Study:

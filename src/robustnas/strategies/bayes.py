@@ -1,5 +1,6 @@
 """Bayesian optimisation with a Gaussian process on ranks."""
 
+from collections.abc import Mapping
 from typing import ClassVar
 
 import numpy as np
@@ -21,13 +22,19 @@ class Bayes(Strategy):
     """
 
     takes_prior: ClassVar[bool] = True
+    former_defaults: ClassVar[Mapping[str, object]] = {"warm": False}
 
+    warm: bool = True
+    """Whether to start from the default proxy, which is free, when --proxy names no other."""
     initial: Count = 8
     batch: Count = 1
     exploration: Amount = 1.5
     candidates: Count = 200
     """Random draws and children considered at each step, in a space too large to list."""
     warm_candidates: Count = 200
+
+    def wants_prior(self) -> bool:
+        return self.warm
 
     def plan(self, problem: Problem) -> Plan:
         domain, rng = problem.domain, problem.rng
@@ -37,7 +44,7 @@ class Bayes(Strategy):
         if problem.prior is not None:
             ranks = standard_ranks(problem.prior(reference))
             guide = GaussianProcess(domain.features(reference), ranks, spread)
-            first = [reference[place] for place in (-ranks).argsort(kind="stable")[: (self.initial + 1) // 2]]
+            first = [reference[index] for index in (-ranks).argsort(kind="stable")[: (self.initial + 1) // 2]]
 
         def prior_mean(features: Matrix) -> Matrix:
             return guide.predict(features)[0] if guide else np.zeros(len(features))
@@ -50,7 +57,7 @@ class Bayes(Strategy):
         while len(taken) < problem.budget:
             known = best_first(outcomes)[:_REMEMBERED]
             features = domain.features([outcome.arch for outcome in known])
-            residuals = standard_ranks([outcome.merit for outcome in known]) - prior_mean(features)
+            residuals = standard_ranks([outcome.sort_score for outcome in known]) - prior_mean(features)
             archs, options, prior = listed, listed_features, listed_prior
             if not listed:
                 seen, parents = set(taken), [outcome.arch for outcome in known[: self.initial]]
@@ -62,10 +69,10 @@ class Bayes(Strategy):
             # Rounding keeps the last bits of a matrix product from deciding between equals.
             promise = (prior + mean + self.exploration * deviation).round(8)
             chosen = []
-            for place in (-promise).argsort(kind="stable"):
-                if (key := domain.space.key(archs[place])) not in taken:
+            for index in (-promise).argsort(kind="stable"):
+                if (key := domain.space.key(archs[index])) not in taken:
                     taken.add(key)
-                    chosen.append(archs[place])
+                    chosen.append(archs[index])
                 if len(chosen) == self.batch:
                     break
             outcomes = outcomes + (yield requests_for(chosen))

@@ -75,6 +75,8 @@ class Domain:
                     f"No network of the table has {self.constraints.skips} skips. Change --skips."
                 )
             smallest = min(members, key=lambda arch: cost_of(arch, self.skeleton))
+        elif self.space.shrunk(self._smallest, self._fits, np.random.default_rng(0)) is not None:
+            return  # the network with the fewest MACs need not be the one with the fewest parameters
         if excess := self.excess(smallest):
             raise UsageError(
                 f"The smallest network possible {excess}. Raise the limit, or lower --cells or --channels."
@@ -104,7 +106,7 @@ class Domain:
             found.append(arch)
         if len(found) < count and self.listing:
             left = [key for key in self.listing if key not in taken]
-            keys = [left[place] for place in rng.permutation(len(left))[: count - len(found)]]
+            keys = [left[index] for index in rng.permutation(len(left))[: count - len(found)]]
             taken.update(keys)
             found += [self.listing[key] for key in keys]
         return found
@@ -118,7 +120,7 @@ class Domain:
             return next(iter(self.sample(1, rng, taken)), None)
         keys = list(self.listing)
         distances = (self._listed_genes != genes).sum(axis=1) + rng.random(len(keys))
-        key = next((keys[place] for place in distances.argsort() if keys[place] not in taken), None)
+        key = next((keys[index] for index in distances.argsort() if keys[index] not in taken), None)
         if key is None:
             return None
         taken.add(key)
@@ -126,10 +128,10 @@ class Domain:
 
     def mutate(self, genes: Genes, rng: Generator, count: int = 1) -> Genes:
         """Give `count` genes another value."""
-        changed, free = list(genes), [place for place, values in enumerate(self.choices) if len(values) > 1]
-        for place in rng.permutation(free)[:count]:
-            others = [value for value in self.choices[place] if value != genes[place]]
-            changed[place] = others[rng.integers(len(others))]
+        changed, free = list(genes), [index for index, values in enumerate(self.choices) if len(values) > 1]
+        for index in rng.permutation(free)[:count]:
+            others = [value for value in self.choices[index] if value != genes[index]]
+            changed[index] = others[rng.integers(len(others))]
         return self.space.repair(tuple(changed), rng)
 
     def cross(self, first: Genes, second: Genes, rng: Generator) -> Genes:
@@ -151,7 +153,7 @@ class Domain:
     def features(self, archs: Sequence[str]) -> NDArray[np.float64]:
         """N×F: each gene one-hot, then how often each value occurs among genes with the same choices."""
         genes = np.array([self.space.encode(arch) for arch in archs]).reshape(len(archs), len(self.choices))
-        hot = [genes[:, [place]] == np.array(values) for place, values in enumerate(self.choices)]
+        hot = [genes[:, [index]] == np.array(values) for index, values in enumerate(self.choices)]
         counts = [
             np.sum([columns for columns, own in zip(hot, self.choices, strict=True) if own == values], axis=0)
             for values in dict.fromkeys(self.choices)
@@ -164,6 +166,9 @@ class Domain:
 
     def _has_right_skips(self, arch: str) -> bool:
         return self.constraints.skips is None or self.space.skips(arch) == self.constraints.skips
+
+    def _fits(self, genes: Genes) -> bool:
+        return self.excess(self.space.decode(genes)) is None
 
     def _allows(self, arch: str) -> bool:
         return self._has_right_skips(arch) and self.excess(arch) is None
@@ -186,6 +191,8 @@ class Domain:
         arch = self.space.decode(genes)
         if self.excess(arch) is None:
             return arch
+        if (smaller := self.space.shrunk(genes, self._fits, rng)) is not None:
+            return self.space.decode(smaller)
         turns = rng.permutation(len(genes)) * _SHRINK_STEPS // len(genes)
         for step in range(_SHRINK_STEPS):
             mixed = tuple(map(int, np.where(turns <= step, self._smallest, genes)))

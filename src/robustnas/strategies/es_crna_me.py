@@ -1,7 +1,9 @@
 """ES-CRNA-ME (Sun et al.), Algorithm 1, with the switches for its two ablations."""
 
-from collections.abc import Generator
+from collections.abc import Generator, Mapping
 from dataclasses import replace
+from statistics import fmean
+from typing import ClassVar
 
 import numpy as np
 
@@ -23,6 +25,8 @@ class EsCrnaMe(Strategy):
     fidelity skips lines 1 to 4, and the surrogate learns from the archive alone.
     """
 
+    space_settings: ClassVar[Mapping[str, Mapping[str, object]]] = {"darts": {"shared_inputs": True}}
+
     merge: bool = True
     surrogate: bool = True
     population: Count = 20
@@ -36,6 +40,13 @@ class EsCrnaMe(Strategy):
     fitted: bool = True
     """Whether the coefficients come from a regression, or from the ratios of Eq. 15."""
 
+    def default_budget(self, usual: int) -> int:
+        """Without the surrogate there are as many generations, and each is measured whole."""
+        if self.surrogate:
+            return usual
+        generations = max(1, (usual - self.population) // self.per_generation)
+        return self.population * (1 + generations)
+
     def plan(self, problem: Problem) -> Plan:
         domain, rng = problem.domain, problem.rng
         cheaply_seen: set[str] = set()
@@ -43,7 +54,13 @@ class EsCrnaMe(Strategy):
         surrogate = Surrogate(domain, int(rng.integers(2**31))) if self.surrogate else None
         if surrogate and problem.has_low_fidelity:
             if more := domain.sample(max(self.low_fidelity - len(low), 0), rng, cheaply_seen):
-                low += yield [Request(arch, "low", weights) for arch in more]
+                merged = yield [Request(arch, "low", weights) for arch in more]
+                if weights:
+                    problem.findings["passes_a_candidate"] = {
+                        "unmerged": fmean(outcome.passes for outcome in low),
+                        "merged": fmean(outcome.passes for outcome in merged),
+                    }
+                low += merged
             surrogate.fit(low, _FIRST_FIT)
         size = min(self.population, max(2, problem.budget // 2))
         archived: set[str] = set()
@@ -98,6 +115,7 @@ class EsCrnaMe(Strategy):
         everyone = ranked(
             population + domain.offspring(ranked(population), len(population), problem.rng, seen)
         )
+        problem.findings["offspring"] = problem.findings.get("offspring", 0) + len(everyone) - len(population)
         chosen = [arch for arch in everyone if domain.space.key(arch) not in archived][: self.per_generation]
         archived.update(map(domain.space.key, chosen))
         return everyone[: len(population)], chosen

@@ -24,7 +24,7 @@ class Evolution(Strategy):
         while len(taken) < problem.budget:
             children = []
             for _ in range(self.batch):
-                rivals = [population[place] for place in rng.permutation(len(population))[: self.tournament]]
+                rivals = [population[index] for index in rng.permutation(len(population))[: self.tournament]]
                 genes = domain.mutate(domain.space.encode(best_first(rivals)[0].arch), rng)
                 if child := domain.near(genes, rng, taken):
                     children.append(child)

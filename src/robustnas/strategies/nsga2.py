@@ -11,9 +11,9 @@ def _ranked(outcomes: list[Outcome]) -> list[Outcome]:
     scored = [outcome for outcome in outcomes if outcome.score is not None]
     points = objectives(scored)
     order = [
-        front[place]
+        front[index]
         for front in fronts(points)
-        for place in (-crowding(points[front])).argsort(kind="stable")
+        for index in (-crowding(points[front])).argsort(kind="stable")
     ]
     return [scored[row] for row in order] + [outcome for outcome in outcomes if outcome.score is None]
 

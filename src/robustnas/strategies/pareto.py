@@ -18,7 +18,7 @@ def objectives(outcomes: Sequence[Outcome]) -> Points:
 
     def point(outcome: Outcome) -> tuple[float, float, float]:
         attacked = [value for name, value in outcome.metrics.items() if name != "clean"]
-        robust = float(np.mean(attacked)) if attacked and "clean" in outcome.metrics else outcome.merit
+        robust = float(np.mean(attacked)) if attacked and "clean" in outcome.metrics else outcome.sort_score
         return robust, outcome.metrics.get("clean", 0.0), -(outcome.params or 0)
 
     return np.array([point(outcome) for outcome in outcomes]).reshape(-1, 3)

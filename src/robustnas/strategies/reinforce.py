@@ -22,7 +22,7 @@ class Controller(nn.Module):
         self.heads = nn.ModuleList(nn.Linear(width, len(values)) for values in choices)
 
     def forward(self, count: int, choose: Callable[[int, Tensor], Tensor]) -> tuple[Tensor, Tensor, Tensor]:
-        """The count×genes places that `choose` picks, with each row's log probability and entropy."""
+        """The count×genes indices that `choose` picks, with each row's log probability and entropy."""
         previous, state = torch.zeros(count, self.cell.input_size), None
         picks, chances, entropies = [], [], []
         for gene, (head, embedding) in enumerate(zip(self.heads, self.embeddings, strict=True)):
@@ -53,18 +53,18 @@ class Reinforce(Strategy):
             controller = Controller(domain.choices, self.width)
         optimiser = torch.optim.Adam(controller.parameters(), self.lr)
         taken: set[str] = set()
-        merits: list[float] = []
+        scores: list[float] = []
         while len(taken) < problem.budget:
             found = (
                 domain.near(genes, rng, taken) for genes in self._sample(controller, domain.choices, rng)
             )
             outcomes = yield requests_for([arch for arch in found if arch])
-            merits += [outcome.merit for outcome in outcomes]
-            rewards = torch.tensor(standard_ranks(merits)[-len(outcomes) :], dtype=torch.float32)
-            places = torch.tensor([_places(domain.space.encode(o.arch), domain.choices) for o in outcomes])
+            scores += [outcome.sort_score for outcome in outcomes]
+            rewards = torch.tensor(standard_ranks(scores)[-len(outcomes) :], dtype=torch.float32)
+            indices = torch.tensor([_indices(domain.space.encode(o.arch), domain.choices) for o in outcomes])
             with torch.enable_grad():
                 _, log_chances, entropies = controller(
-                    len(places), lambda gene, _, known=places: known[:, gene]
+                    len(indices), lambda gene, _, known=indices: known[:, gene]
                 )
                 optimiser.zero_grad()
                 (-rewards * log_chances - self.entropy * entropies).mean().backward()
@@ -78,9 +78,9 @@ class Reinforce(Strategy):
             return (log_chances + torch.from_numpy(rng.gumbel(size=tuple(log_chances.shape)))).argmax(dim=1)
 
         rows = controller(self.batch, draw)[0].tolist()
-        return [tuple(values[place] for values, place in zip(choices, row, strict=True)) for row in rows]
+        return [tuple(values[index] for values, index in zip(choices, row, strict=True)) for row in rows]
 
 
-def _places(genes: Genes, choices: list[tuple[int, ...]]) -> list[int]:
+def _indices(genes: Genes, choices: list[tuple[int, ...]]) -> list[int]:
     """A table may hold values that the space does not search; they count as the first choice."""
     return [values.index(gene) if gene in values else 0 for gene, values in zip(genes, choices, strict=True)]

@@ -26,7 +26,9 @@ class Surrogate:
     def fit(self, outcomes: Sequence[Outcome], steps: int) -> None:
         """Continue from the present weights, so that a later call fine-tunes an earlier one."""
         features = self._features([outcome.arch for outcome in outcomes])
-        targets = torch.tensor(standard_ranks([outcome.merit for outcome in outcomes]), dtype=torch.float32)
+        targets = torch.tensor(
+            standard_ranks([outcome.sort_score for outcome in outcomes]), dtype=torch.float32
+        )
         optimiser = torch.optim.Adam(self._network.parameters(), lr=0.01, weight_decay=0.01)
         for _ in range(steps):
             optimiser.zero_grad()

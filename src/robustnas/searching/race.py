@@ -1,21 +1,30 @@
 """Successive halving (Jamieson and Talwalkar, 2016) among a proxy's favourites."""
 
 import math
+from dataclasses import dataclass
 from pathlib import Path
 
 from robustnas.core.errors import MeasurementError
+from robustnas.core.failures import incomplete_warnings
 from robustnas.core.progress import progress
 from robustnas.core.records import Request, best_first
 from robustnas.data.dataset import Dataset
-from robustnas.evaluators.train import TrainEvaluator
+from robustnas.evaluators.train import TrainMeasurer
 from robustnas.execution.resources import Resources
-from robustnas.jobs.presets import sized_recipe
-from robustnas.jobs.search import Candidate
-from robustnas.jobs.search_loop import SearchLoop
+from robustnas.presets import sized_recipe
 from robustnas.runs.journal import Journal
+from robustnas.searching.loop import SearchLoop
+from robustnas.searching.results import Candidate
 from robustnas.spaces.base import Skeleton
 from robustnas.training.fitting import Fitter
 from robustnas.training.recipes import Recipe
+
+
+@dataclass(frozen=True)
+class Race:
+    rounds: list[list[Candidate]]
+    """Each round's ranking, best first."""
+    warnings: list[str]
 
 
 def race(
@@ -27,21 +36,24 @@ def race(
     folder: Path,
     seed: int,
     resources: Resources,
-) -> list[list[Candidate]]:
-    """Each round's ranking by robust validation accuracy. The better half goes on, with twice the training.
+) -> Race:
+    """Rank by robust validation accuracy. The better half goes on, with twice the training.
 
     A round trains from scratch, so that each one completes its learning-rate schedule.
     """
     rounds: list[list[Candidate]] = []
+    unmeasured = 0
     while len(archs) > 1:
         fitter = Fitter.of(dataset, skeleton, sized_recipe(recipe, dataset, work * 2 ** len(rounds)), seed)
-        evaluator, number = TrainEvaluator(fitter, skeleton), len(rounds) + 1
+        measurer, number = TrainMeasurer(fitter, skeleton), len(rounds) + 1
         with (
-            resources.pool(evaluator, len(archs)) as pool,
+            resources.pool(measurer, len(archs)) as pool,
             progress(f"Refining, round {number}", len(archs)) as advance,
         ):
-            loop = SearchLoop(evaluator, pool, Journal(folder, f"refine-{number}.jsonl"), advance)
+            stage = f"refine-{number}"
+            loop = SearchLoop(measurer, pool, Journal(folder, f"{stage}.jsonl"), advance, stage)
             ranking = best_first(loop.measure([Request(arch) for arch in archs]))
+        unmeasured += loop.outcomes.unmeasured
         if ranking[0].failure:
             raise MeasurementError(
                 f"No candidate could be trained. The first failed because {ranking[0].failure}."
@@ -50,4 +62,4 @@ def race(
         archs = [
             outcome.arch for outcome in ranking[: math.ceil(len(ranking) / 2)] if outcome.failure is None
         ]
-    return rounds
+    return Race(rounds, incomplete_warnings(unmeasured))

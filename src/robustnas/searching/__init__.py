@@ -1,0 +1,1 @@
+"""The search itself: the loop, its limits, races among favourites, and results."""
