@@ -1,8 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
 SOURCES := pyproject.toml setup.py constraints.txt $(wildcard src/robustnas/networks/native/*.[ch])
+LOWEST ?= build/lowest
 
-.PHONY: demo test lint
+.PHONY: demo test lint lower-bounds
 
 demo: .venv/.installed
 	$(BIN)/robustnas run --out runs/demo
@@ -15,6 +16,15 @@ lint: .venv/.installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# Every dependency and extra at the lowest version that pyproject.toml allows. It downloads several GB.
+lower-bounds:
+	$(PYTHON) -m venv --clear $(LOWEST)
+	$(PYTHON) .ci/lowest_versions.py > $(LOWEST)/lowest.txt
+	$(LOWEST)/bin/pip install --quiet --no-compile --requirement $(LOWEST)/lowest.txt .
+	$(LOWEST)/bin/robustnas run --out $(LOWEST)/run $(RUN_OPTIONS)
+	$(LOWEST)/bin/robustnas export $(LOWEST)/run --out $(LOWEST)/model.onnx
+	$(LOWEST)/bin/robustnas export $(LOWEST)/run --out $(LOWEST)/model.pt2
 
 .venv/.installed: $(SOURCES)
 	$(PYTHON) -m venv .venv
