@@ -16,6 +16,7 @@ SPECS = [
     "darts:nodes=3:ops=none+skip_connect+sep_conv_7x7+conv_7x1_1x7+max_pool_3x3+dil_conv_5x5",
     "nb201",
     "wrn:cell=true:depths=1+2:widths=1+3",
+    "residual:depths=1+2:widths=4+12+20:stages=2+3:pools=1+2",
 ]
 
 

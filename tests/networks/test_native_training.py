@@ -1,4 +1,5 @@
 import copy
+import itertools
 
 import numpy as np
 import pytest
@@ -51,8 +52,8 @@ def test_supernet_paths_share_weights_and_dirty_memory():
     for _ in range(3):
         supernet.sample_path(rng)
         assert_trains_like_pytorch(fast, patterned(8)[0])
-        for arena in fast.spare_arenas:
-            arena.fill_(torch.nan)
+        for block in itertools.chain(*fast.memory.spares.values()):
+            block.fill_(torch.nan)
 
 
 def test_drop_path_is_left_to_pytorch():

@@ -9,10 +9,12 @@ import torch
 from torch import Tensor, nn
 
 from robustnas.core.isolation import evaluating
-from robustnas.networks.frozen import Classifier, frozen
-from robustnas.networks.native.library import native_supports
-from robustnas.networks.native.training import NativeTraining
-from robustnas.networks.network import LayerTree
+from robustnas.networks.frozen import Classifier, follows_graph, frozen
+from robustnas.networks.native.engine import NativeNetwork
+from robustnas.networks.native.library import fits_graph
+from robustnas.networks.native.loading import arithmetic
+from robustnas.networks.native.training import NativeTraining, trains_natively
+from robustnas.networks.network import LayerTree, Network
 
 
 @dataclass(frozen=True)
@@ -44,12 +46,33 @@ def training_passes(network: nn.Module, example: Tensor, low_precision: bool) ->
             attacked = fgsm(classifier, images, labels)
         cross_entropy(passes.model(attacked), labels).backward()
     """
-    low_type = _low_type(example.device) if low_precision else None
     if isinstance(network, LayerTree):
         network.use_channels_last()
-        if low_type is None and native_supports(network.graph, network.parameters(), example):
-            return TrainingPasses(NativeTraining(network), lambda: frozen(network, example), "kernels")
-    return _pytorch_passes(network, example, low_type)
+        unchanged = not isinstance(network, Network) or follows_graph(network)
+        if unchanged and trains_natively(network, example):
+            return _kernel_passes(network, example, low_precision)
+    return _pytorch_passes(network, example, _low_type(example.device) if low_precision else None)
+
+
+def _kernel_passes(network: LayerTree, example: Tensor, low_precision: bool) -> TrainingPasses:
+    model, path = NativeTraining(network, low_precision), f"kernels, {arithmetic(low_precision)}"
+    if not isinstance(network, Network):  # a supernet's BN has no statistics to freeze
+        return TrainingPasses(model, lambda: frozen(network, example), path)
+    classifier = NativeNetwork(network, low_precision=low_precision, memory=model.memory)
+
+    def in_eval_mode(images: Tensor) -> Tensor:
+        if fits_graph(images, network.graph):
+            return classifier(images)
+        with evaluating(network):
+            return classifier(images)
+
+    @contextlib.contextmanager
+    def frozen_on_kernels() -> Iterator[Classifier]:
+        classifier.reread_weights()
+        with torch.enable_grad():
+            yield in_eval_mode
+
+    return TrainingPasses(model, frozen_on_kernels, path)
 
 
 def _low_type(device: torch.device) -> torch.dtype | None:
@@ -98,6 +121,9 @@ class _Autocast(nn.Module):
 
 def _prefer_channels_last(network: nn.Module, example: Tensor) -> None:
     """The faster layout for convolutions, unless the network calls `view` on a feature map."""
+    # Elsewhere, that layout gives wrong gradients of padded average pools (CUDA) or of BN (MPS).
+    if not (example.is_cpu or (example.is_cuda and torch.__version__ >= "2.14")):
+        return
     network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
     if not _runs(network, example):
         network.to(memory_format=torch.contiguous_format)  # type: ignore[call-overload]

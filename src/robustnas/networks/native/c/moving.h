@@ -1,0 +1,109 @@
+/* Kernels that move, add and multiply whole tensors. */
+
+INLINE float *port_of(const Instruction *i, Operands o) {
+    const Array port = o.batch->ports[i->slot];
+    return (float *)port.data + o.image * port.count + i->in_first;
+}
+
+/* Port `slot`, C×H×W as PyTorch has it, from float `in_first` on → dst C×H×W. Images are normalised. */
+IMAGE_KERNEL(read_port) {
+    const i64 pixels = in_pixels(g);
+    const float *from = port_of(i, o), *std = o.batch->pixel_std.data;
+    const float *mean = i->slot == PORT_IMAGES ? o.batch->pixel_mean.data : NULL;
+    EACH_PLANE(b) {
+        const i64 first = b * LANES, channels = g->in_channels - first;
+        for (i64 p = 0; p < pixels; p += LANES) {
+            vec m[LANES] = {0}, *dst = o.dst + b * plane(pixels) + p;
+            UNROLL for (int c = 0; c < LANES; c++)
+                if (c < channels) {
+                    m[c] = load_some(from + (first + c) * pixels + p, 1, pixels - p);
+                    if (mean) m[c] = (m[c] - mean[first + c]) / std[first + c];
+                }
+            transpose(m);
+            UNROLL for (int r = 0; r < LANES; r++)
+                if (p + r < pixels) dst[r] = m[r];
+        }
+    }
+}
+
+/* src C×H×W → port `slot`, from float `in_first` on. The images' gradient passes back through normalising. */
+IMAGE_KERNEL(write_port) {
+    const i64 pixels = in_pixels(g);
+    float *to = port_of(i, o);
+    const float *std = i->slot == PORT_IMAGE_GRADIENT ? o.batch->pixel_std.data : NULL;
+    EACH_PLANE(b) {
+        const i64 first = b * LANES, channels = g->in_channels - first;
+        for (i64 p = 0; p < pixels; p += LANES) {
+            const vec *src = o.src + b * plane(pixels);
+            vec m[LANES];
+            UNROLL for (int r = 0; r < LANES; r++) m[r] = src[smaller(p + r, pixels - 1)];
+            transpose(m);
+            UNROLL for (int c = 0; c < LANES; c++)
+                if (c < channels)
+                    store_some(to + (first + c) * pixels + p, 1, pixels - p, std ? m[c] / std[first + c] : m[c]);
+        }
+    }
+}
+
+/* → dst C×H×W */
+IMAGE_KERNEL(zero) { memset(o.dst, 0, OUT_SIZE * sizeof(vec)); }
+
+/* So many `channels` of src C×H×W, from `in_first` on → those of dst K×H×W from `out_first` on.
+ * The channels after them in the same plane are cleared, so copy in rising order. */
+IMAGE_KERNEL(copy_channels) {
+    const i64 pixels = in_pixels(g);
+    for (i64 done = 0, run; done < i->channels; done += run) {
+        const i64 from = i->in_first + done, to = i->out_first + done;
+        run = smaller(i->channels - done, LANES - larger(from % LANES, to % LANES));
+        const float *first = (const float *)(o.src + from / LANES * plane(pixels));
+        const loose_vec *src = (const loose_vec *)(first + from % LANES - to % LANES);
+        const ivec before = first_lanes(to % LANES), lanes = first_lanes(to % LANES + run);
+        vec *dst = o.dst + to / LANES * plane(pixels);
+        if (to % LANES)
+            for (i64 p = 0; p < pixels; p++) dst[p] = choose(before, dst[p], keep(lanes, src[p]));
+        else
+            for (i64 p = 0; p < pixels; p++) dst[p] = keep(lanes, src[p]);
+    }
+}
+
+/* src C×H×W, addend C×H×W → dst C×H×W */
+IMAGE_KERNEL(add) {
+    EACH_PLANE(b) EACH_PIXEL(k, b) o.dst[k] = o.src[k] + o.addend[k];
+}
+
+/* src K×P×Q, times saved K×P×Q or K×1×1 → dst K×P×Q */
+IMAGE_KERNEL(multiply) {
+    const int gate = in_pixels(g) == 1;
+    EACH_PLANE(b) EACH_PIXEL(k, b) put(o.dst, o.addend, k, o.src[k] * o.saved[gate ? b : k]);
+}
+
+/* A gate's gradient: src K×P×Q times saved K×P×Q, summed over pixels → dst K×1×1 */
+IMAGE_KERNEL(multiply_sum) {
+    const i64 pixels = out_pixels(g);
+    EACH_PLANE(b) put(o.dst, o.addend, b, total(o.src + b * plane(pixels), o.saved + b * plane(pixels), pixels));
+}
+
+/* src C×H×W, times this image's factor `slot` → dst C×H×W. It is its own backward pass. */
+IMAGE_KERNEL(drop_path) {
+    const float factor = ((const float *)o.batch->factors.data)[o.image * o.batch->factors.count + i->slot];
+    EACH_PLANE(b) EACH_PIXEL(k, b) put(o.dst, o.addend, k, o.src[k] * factor);
+}
+
+/* One weight's gradient: channel `out_first` of src K×P×Q, against channel `in_first` of saved C×H×W under
+ * `tap`, or against ones if `in_first` is negative → this image's probe `slot` */
+IMAGE_KERNEL(probe) {
+    const float *slope = (const float *)(o.src + i->out_first / LANES * plane(out_pixels(g))) + i->out_first % LANES;
+    const float *input = NULL;
+    if (o.saved) input = (const float *)(o.saved + i->in_first / LANES * plane(in_pixels(g))) + i->in_first % LANES;
+    const i64 top = i->tap / g->kernel_w * g->dilation - g->pad_h, left = i->tap % g->kernel_w * g->dilation - g->pad_w;
+    double sum = 0;
+    for (i64 p = 0, y = top; p < g->out_height; p++, y += g->stride_h) {
+        double row = 0;
+        for (i64 q = 0, x = left; q < g->out_width; q++, x += g->stride_w, slope += LANES)
+            if (!input) row += *slope;
+            else if (y >= 0 && y < g->in_height && x >= 0 && x < g->in_width)
+                row += (double)*slope * input[(y * g->in_width + x) * LANES];
+        sum += row;
+    }
+    ((double *)o.batch->probes.data)[o.image * o.batch->probes.count + i->slot] += sum;
+}

@@ -1,0 +1,109 @@
+/* Between PyTorch's tensors and the layouts that dense.h, depthwise.h and activations.h describe. */
+
+INLINE vec channels_of(Array array, i64 b, float otherwise) {
+    return array.data ? load_some((const float *)array.data + b * LANES, 1, array.count - b * LANES) : splat(otherwise);
+}
+
+INLINE void store_channels(Array array, i64 b, vec x) {
+    if (array.data) store_some((float *)array.data + b * LANES, 1, array.count - b * LANES, x);
+}
+
+INLINE float *weight_at(const Source *s, i64 out, i64 in, i64 tap) {
+    return (float *)s->weight.data + out * s->out_stride + in * s->in_stride + tap * s->tap_stride;
+}
+
+/* Sets the bias of plane b with the BN that follows folded in, and returns the factor for its filters. */
+static KERNEL void fold(const Source *s, i64 b, vec *bias, vec *scale) {
+    *scale = channels_of(s->gamma, b, 1);
+    const vec variance = channels_of(s->variance, b, 1);
+    for (int lane = 0; s->variance.data && lane < LANES; lane++) (*scale)[lane] /= sqrtf(variance[lane] + (float)s->epsilon);
+    *bias = (channels_of(s->bias, b, 0) - channels_of(s->mean, b, 0)) * *scale + channels_of(s->beta, b, 0);
+}
+
+/* The first `count` of m, as words. */
+INLINE void store_words(vec *to, const vec m[LANES], i64 count, int low) {
+    if (low) {
+        UNROLL for (int k = 0; k < LANES; k += 2)
+            if (k < count) to[k / 2] = paired(m[k], m[k + 1]);
+    } else {
+        UNROLL for (int k = 0; k < LANES; k++)
+            if (k < count) to[k] = m[k];
+    }
+}
+
+/* One tap of LANES output channels, from `out` on, into both matrices. */
+static KERNEL void pack_tap(const Source *s, i64 out, i64 tap, const float *scale, vec *forward, vec *backward, int low) {
+    const i64 ins = s->geometry.in_channels, outs = s->geometry.out_channels;
+    const i64 backward_pitch = taps(&s->geometry) * words(outs, low);
+    for (i64 in = 0; in < ins; in += LANES) {
+        vec m[LANES] = {0};
+        for (i64 k = 0; k < smaller(outs - out, LANES); k++)
+            m[k] = load_some(weight_at(s, out + k, in, tap), s->in_stride, ins - in) * scale[k];
+        store_words(backward + in / LANES * backward_pitch, m, outs - out, low);
+        transpose(m);
+        store_words(forward + words(in, low), m, ins - in, low);
+    }
+}
+
+static KERNEL void pack_dense(const Source *s, const Geometry *g, vec *bias, int low) {
+    const i64 in_words = words(g->in_channels, low), out_words = words(g->out_channels, low);
+    EACH_PLANE(b) {
+        vec scale, *forward = bias + planes + b * taps(g) * in_words;
+        vec *backward = bias + planes * (1 + taps(g) * in_words) + words(b * LANES, low);
+        fold(s, b, bias + b, &scale);
+        /* In the order of conv_back: phase by phase, and within one from the last tap to the first. */
+        for (i64 phase = 0; phase < g->stride_h * g->stride_w; phase++)
+            for (i64 tap = taps(g) - 1; tap >= 0; tap--)
+                if (tap / g->kernel_w % g->stride_h * g->stride_w + tap % g->kernel_w % g->stride_w == phase) {
+                    pack_tap(s, b * LANES, tap, (const float *)&scale, forward + tap * in_words, backward, low);
+                    backward += out_words;
+                }
+    }
+}
+
+static KERNEL void pack_layer(const Batch *batch, const Source *s) {
+    const Geometry *g = &s->geometry;
+    const Operands o = {.weights = (vec *)batch->weights.data + s->weights.offset};
+    if (s->packing == PACKING_DENSE) pack_dense(s, g, o.weights, LOW_PRECISION(batch));
+    if (s->packing == PACKING_DEPTHWISE) EACH_PLANE(b) {
+        vec scale, *forward = o.weights + planes + b * taps(g), *backward = forward + planes * taps(g);
+        fold(s, b, o.weights + b, &scale);
+        for (i64 tap = 0; tap < taps(g); tap++)
+            forward[tap] = backward[taps(g) - 1 - tap] =
+                scale * load_some(weight_at(s, b * LANES, 0, tap), s->out_stride, g->out_channels - b * LANES);
+    }
+    if (s->packing == PACKING_NORM) EACH_PLANE(b) {
+        ROW(GAMMA)[b] = channels_of(s->gamma, b, 1), ROW(BETA)[b] = channels_of(s->beta, b, 0);
+        ROW(EPSILON)[b] = splat((float)s->epsilon);
+        set_statistics(g, o, b, channels_of(s->mean, b, 0), channels_of(s->variance, b, 1));
+    }
+}
+
+INLINE vec over_shares(const Batch *batch, const Source *s, i64 k) {
+    const vec *gradient = (const vec *)batch->gradients.data + s->gradients.offset + k;
+    vec sum = *gradient;
+    for (i64 share = 1; share < batch->shares; share++) sum += gradient[share * batch->gradient_size];
+    return sum;
+}
+
+/* Sums the shares' gradients, and writes them to `weight` and `bias`, or `gamma` and `beta`. */
+static KERNEL void unpack_layer(const Batch *batch, const Source *s) {
+    const Geometry *g = &s->geometry;
+    const i64 ins = g->in_channels;
+    EACH_PLANE(b) {
+        const i64 out = b * LANES, outs = g->out_channels - out;
+        store_channels(s->packing == PACKING_NORM ? s->beta : s->bias, b, over_shares(batch, s, b));
+        if (s->packing == PACKING_NORM) store_channels(s->gamma, b, over_shares(batch, s, planes + b));
+        for (i64 tap = 0; s->packing == PACKING_DEPTHWISE && tap < taps(g); tap++)
+            store_some(weight_at(s, out, 0, tap), s->out_stride, outs, over_shares(batch, s, planes + b * taps(g) + tap));
+        for (i64 tap = 0; s->packing == PACKING_DENSE && tap < taps(g); tap++)
+            for (i64 in = 0; in < ins; in += LANES) {
+                vec m[LANES] = {0};
+                for (i64 k = 0; k < smaller(ins - in, LANES); k++)
+                    m[k] = over_shares(batch, s, planes + (b * taps(g) + tap) * ins + in + k);
+                transpose(m);
+                for (i64 k = 0; k < smaller(outs, LANES); k++)
+                    store_some(weight_at(s, out + k, in, tap), s->in_stride, ins - in, m[k]);
+            }
+    }
+}
