@@ -16,8 +16,8 @@ from tests.oracles.attacks import SEMANTIC, norm_attack
 from tests.oracles.resnets import Pretrained, ResNet2B
 from tests.support import patterned
 
-SHORTENED = {"apgd-ce": ":steps=10", "autoattack": ":steps=5:queries=30"}
-LINF = ["fgsm", "pgd-linf", "mi-linf", "cw-linf", "apgd-ce", "autoattack"]
+SHORTENED = {"apgd-ce": ":steps=10", "autoattack": ":steps=5:queries=30", "square": ":queries=200"}
+LINF = ["fgsm", "pgd-linf", "mi-linf", "cw-linf", "apgd-ce", "autoattack", "square"]
 L2 = ["pgd-l2", "mi-l2"]
 WIDENED = {"rotation": ":eps=40", "brightness": ":eps=0.7", "contrast": ":eps=0.95", "saturation": ":eps=1"}
 OURS = dict(
@@ -39,7 +39,7 @@ def accuracy(model, images, labels):
     return float((model(images).argmax(dim=1) == labels).float().mean())
 
 
-@pytest.mark.parametrize("name", [name for name in ATTACKS.names() if name != "clean"])
+@pytest.mark.parametrize("name", [name for name in ATTACKS.names() if name not in ("clean", "corruption")])
 def test_every_attack_lowers_accuracy(classifier, name):
     model, images, labels = classifier(count=96, noise=0.35)
     spec = name + SHORTENED.get(name, "") + WIDENED.get(name, "")
@@ -181,8 +181,27 @@ def test_the_schedule_gives_every_position_a_gradient(classifier):
         assert best_untried_order(torch.zeros(1, 1), {(0,)}) == (0,)
 
 
+@pytest.mark.parametrize("seed", range(8))
+def test_one_scheduled_pass_finds_the_order_that_the_fixed_one_misses(seed):
+    """A pixel of 0.2 reaches (0.2 + 0.2 + 0.1) × 1.3 = 0.65 if contrast is last, and otherwise 0.62 at most.
+
+    A scheduler that guessed would pass all eight seeds once in 1,500 times.
+    """
+
+    def model(images):
+        return torch.stack([torch.zeros(len(images)), images.flatten() - 0.635], dim=1)
+
+    def survives(order):
+        attack = Composite(eps=0.1, parts=("contrast", "brightness", "linf"), order=order, passes=2)
+        with seeded(seed):
+            return bool(attack.run(Target(model, torch.full((1, 1, 1, 1), 0.2), torch.tensor([0]))).survived)
+
+    assert survives("fixed")
+    assert not survives("scheduled")
+
+
 @pytest.mark.parametrize("shape", [(3, 8, 8), (1, 5, 7)])
-def test_scheduled_is_stronger_than_fixed(classifier, shape):
+def test_no_order_fails_and_scheduled_is_never_weaker(classifier, shape):
     model, images, labels = classifier(shape, count=96, noise=0.15)
     orders = [f"composite:steps=1:order={order}:eps=4/255" for order in ("fixed", "scheduled", "random")]
     fixed, scheduled, shuffled = robustnas.evaluate(model, images, labels, orders).accuracy.values()

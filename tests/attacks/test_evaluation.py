@@ -65,7 +65,8 @@ def test_masking_warns_without_nan(classifier, before, after, sign):
         result = robustnas.evaluate(masked, images, labels, ["pgd-linf", "mi-l2", "hue", "composite:steps=1"])
     assert any(sign in warning for warning in result.warnings)
     assert all(map(math.isfinite, result.accuracy.values()))
-    assert robustnas.attack(masked, images, labels, "mi-l2").isfinite().all()
+    with pytest.warns(RobustnessWarning, match=sign):
+        assert robustnas.attack(masked, images, labels, "mi-l2").isfinite().all()
 
 
 def test_black_box_beating_white_box_warns(classifier):
@@ -101,9 +102,9 @@ def test_one_image_and_all_wrong(classifier):
     assert set(
         robustnas.evaluate(model, images[:1], predicted[:1], "clean,pgd-linf:eps=1/255").accuracy.values()
     ) == {1.0}
-    assert set(
-        robustnas.evaluate(model, images, (predicted + 1) % 4, suite="whitebox").accuracy.values()
-    ) == {0.0}
+    with pytest.warns(RobustnessWarning, match="no better than chance"):
+        all_wrong = robustnas.evaluate(model, images, (predicted + 1) % 4, suite="whitebox")
+    assert set(all_wrong.accuracy.values()) == {0.0}
 
 
 def test_colour_attacks_do_not_apply_to_one_channel(classifier):

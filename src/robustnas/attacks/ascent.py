@@ -1,7 +1,7 @@
 """The one gradient loop behind every norm and semantic attack."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 import torch.nn.functional as F
@@ -37,9 +37,14 @@ class Ascent:
     step: float
     loss: Loss = cross_entropy
     momentum: float = 0.0
+    eot: int = 1
 
     def __call__(self, target: Target, start: Tensor | None = None) -> tuple[Attacked, Tensor]:
         """The attacked images and their perturbations. Without `start`, it begins at the clean images."""
+        if self.eot > 1 and target.keep != "last":
+            # A random model errs at some iterate by luck alone, so only the last is judged, by a new draw.
+            attacked, last = self(replace(target, keep="last"), start)
+            return target.judged(attacked.images), last
         images, labels = target.images, target.labels
         current = torch.zeros_like(images) if start is None else start
         # `kept` and `survived` cover the whole batch; the rest only its `rows` that are still attacked.
@@ -62,6 +67,10 @@ class Ascent:
                 if final or (target.keep == "first" and images.is_cpu and not survived.any()):
                     break
                 gradient = input_gradient(self.loss(logits, labels), point)
+            for _ in range(self.eot - 1):  # a sum will do for the mean, as only its direction is used
+                point = current.detach().requires_grad_()
+                loss = self.loss(target.model(self.threat.apply(images, point)), labels)
+                gradient = gradient + input_gradient(loss, point)
             if self.momentum:
                 gradient = velocity = self.momentum * velocity + rescaled(gradient, _mean_size)
             current = self.threat.project(images, current + self.step * self.threat.direction(gradient))

@@ -1,34 +1,35 @@
-"""APGD-CE and standard AutoAttack (Croce and Hein, 2020), through pyautoattack."""
+"""APGD-CE, Square and AutoAttack (Croce and Hein, 2020), through pyautoattack."""
 
+import copy
 import functools
-from typing import Any, Literal, Self
+import logging
+from typing import Any, ClassVar, Literal, Self
 
 import torch
 from pydantic import model_validator
 from torch import Tensor
 
-from robustnas.attacks.base import ATTACKS, Attack, Attacked, Target, on_survivors
+from robustnas.attacks.base import ATTACKS, Attack, Attacked, Target, on_survivors, per_image
+from robustnas.attacks.gradient import GradientAttack
 from robustnas.attacks.norms import DEFAULT_EPS, on_pixel_scale
+from robustnas.attacks.scaling import WORKABLE, LogitRange
+from robustnas.core.devices import in_chunks
 from robustnas.core.settings import Amount, Count
 
 BLACK_BOX_WINS = (
     "Square, a black-box attack, broke images that the gradient attacks missed. "
     "Gradients may be masked, so the figures may overstate robustness."
 )
+_SMALLEST_L2_SQUARE = 4
+# The library logs zero gradients at every restart. The result says so once.
+_QUIET = logging.Logger("pyautoattack", logging.ERROR)
 
 
-def _run_part(part: Any, target: Target, rows: Tensor) -> Attacked:
-    survivors = target.at(target.images, rows)
-    with torch.no_grad():
-        images = part.perturb(survivors.images.clone(), survivors.labels.clone())
-    return survivors.judged(torch.where(images.isfinite(), images, survivors.images))
+class LibraryAttack(Attack):
+    """Runs pyautoattack's attacks in turn ourselves, since its driver clears Python's trace hook."""
 
-
-@ATTACKS.register("apgd-ce")
-class ApgdCe(Attack):
     eps: Amount = DEFAULT_EPS
     norm: Literal["linf", "l2"] = "linf"
-    steps: Count = 100
 
     @model_validator(mode="after")
     def _suits_the_norm(self) -> Self:
@@ -38,13 +39,6 @@ class ApgdCe(Attack):
             raise ValueError("give eps with norm=l2, such as eps=0.5")
         return self
 
-    def run(self, target: Target) -> Attacked:
-        if self.eps == 0:
-            return target.untouched()
-        return on_survivors(
-            target.untouched(), functools.partial(_run_part, self._library(target).apgd, target)
-        )
-
     def is_linf(self) -> bool:
         return self.norm == "linf"
 
@@ -52,40 +46,135 @@ class ApgdCe(Attack):
         return super().budget_text() if self.is_linf() else f"l2 {self.eps:g}"
 
     def _library(self, target: Target) -> Any:
-        """The four standard attacks. We run them in turn, since their driver clears Python's trace hook."""
+        """An object that holds the four standard attacks, set up for `target`."""
         from pyautoattack import AutoAttack
 
+        def model(images: Tensor) -> Tensor:
+            # The library works in float32, writes into logits, and after a tie may pass no images.
+            if not len(images):
+                return images.new_zeros(0, 2)
+            return target.model(images.to(target.images.dtype)).to(torch.float32, copy=True)
+
         seed, norm = int(torch.randint(2**31, ())), self.norm.capitalize()
-        library = AutoAttack(target.model, eps=self.eps, norm=norm, seed=seed, device=target.images.device)
+        library = AutoAttack(model, eps=self.eps, norm=norm, seed=seed, device=target.images.device)
+        for part in (library.apgd, library.apgd_targeted):
+            part.logger = _QUIET
+        return library
+
+    def _square_fits(self, image_shape: tuple[int, ...]) -> bool:
+        return self.norm == "linf" or min(image_shape[1:]) >= _SMALLEST_L2_SQUARE
+
+    def _continue(self, so_far: Attacked, part: Any, target: Target) -> Attacked:
+        """`part` on the images that are still unbroken, gathered into full batches."""
+
+        def gathered(rows: Tensor) -> Attacked:
+            size = target.batch_size or len(rows)
+            batches = in_chunks(functools.partial(self._run_part, part, target, rows), len(rows), size)
+            return Attacked(*(torch.cat(tensors) for tensors in zip(*batches, strict=True)))
+
+        return on_survivors(so_far, gathered)
+
+    def _run_part(self, part: Any, target: Target, rows: Tensor, batch: slice) -> Attacked:
+        survivors = target.at(target.images, rows[batch])
+        clean = survivors.images.to(torch.float32, memory_format=torch.contiguous_format)
+        with torch.no_grad():
+            images = part.perturb(clean.clone(), survivors.labels.clone())
+        sizes = (images - clean).flatten(1).norm(torch.inf if self.is_linf() else 2, dim=1)
+        valid = (sizes > 0) & (sizes <= self.eps * (1 + 1e-5) + 1e-6)  # false for NaN too
+        return survivors.judged(torch.where(per_image(valid, images), images, survivors.images))
+
+
+@ATTACKS.register("square")
+class Square(LibraryAttack):
+    """Random search on the logits alone (Andriushchenko et al., 2020), set up as in AutoAttack."""
+
+    needs_gradient: ClassVar[bool] = False
+
+    queries: Count = 5000
+
+    def why_not_applicable(self, image_shape: tuple[int, ...]) -> str | None:
+        return None if self._square_fits(image_shape) else "Square in l2 needs images of at least 4×4 pixels"
+
+    def run(self, target: Target) -> Attacked:
+        if self.eps == 0:
+            return target.untouched()
+        square = self._library(target).square
+        square.n_queries = self.queries
+        return self._continue(target.untouched(), square, target)
+
+
+@ATTACKS.register("apgd-ce")
+class ApgdCe(LibraryAttack, GradientAttack):
+    steps: Count = 100
+
+    def run(self, target: Target) -> Attacked:
+        if self.eps == 0:
+            return target.untouched()
+        return self._continue(target.untouched(), self._library(target).apgd, target)
+
+    def _library(self, target: Target) -> Any:
+        library = super()._library(target)
         library.apgd.n_iter = library.apgd_targeted.n_iter = library.fab.n_iter = self.steps
+        library.apgd.eot_iter = self.eot
         library.fab.targeted = True
         return library
 
 
 @ATTACKS.register("autoattack")
 class StandardAutoAttack(ApgdCe):
-    """APGD-CE, targeted APGD-DLR, targeted FAB and Square, each on the images that are still unbroken."""
+    """APGD-CE, targeted APGD-DLR, targeted FAB and Square, each on the images that are still unbroken.
+
+    With `eot`, it is the authors' version for random models: APGD-CE and untargeted APGD-DLR.
+    """
+
+    pools_survivors: ClassVar[bool] = True
 
     queries: Count = 5000
+
+    def logit_range(self) -> LogitRange:
+        return WORKABLE
 
     def run(self, target: Target) -> Attacked:
         if self.eps == 0:
             return target.untouched()
-        library, classes = self._library(target), target.model(target.images[:1]).shape[1]
-        library.square.n_queries = self.queries
-        library.fab.n_target_classes = library.apgd_targeted.n_target_classes = min(classes - 1, 9)
-        if classes < 10:
-            target.notes.append(f"autoattack: the targeted attacks use {classes - 1} target classes, not 9.")
-        if classes < 4:
-            target.notes.append("autoattack: targeted APGD-DLR needs four classes, and was left out.")
+        library = self._library(target)
+        with torch.no_grad():
+            classes = target.model(target.images[:1]).shape[1]
+        version = self._standard if self.eot == 1 else self._for_random_models
+        result = version(library, target, classes)
         if (self.steps, self.queries) != (100, 5000):
             target.notes.append(
                 "autoattack: its steps or queries were changed, so it is not the standard version."
             )
-        result = target.untouched()
-        for part in (library.apgd, *[library.apgd_targeted] * (classes >= 4), library.fab):
-            result = on_survivors(result, functools.partial(_run_part, part, target))
-        final = on_survivors(result, functools.partial(_run_part, library.square, target))
+        return result
+
+    def _standard(self, library: Any, target: Target, classes: int) -> Attacked:
+        library.square.n_queries = self.queries
+        library.fab.n_target_classes = library.apgd_targeted.n_target_classes = min(classes - 1, 9)
+        if classes < 10:
+            target.notes.append(f"autoattack: the targeted attacks use {classes - 1} target classes, not 9.")
+        result = self._continue(target.untouched(), library.apgd, target)
+        if classes >= 4:
+            result = self._continue(result, library.apgd_targeted, target)
+        else:
+            target.notes.append("autoattack: targeted APGD-DLR needs four classes, and was left out.")
+        result = self._continue(result, library.fab, target)
+        if not self._square_fits(target.images.shape[1:]):
+            target.notes.append("autoattack: the images are too small for Square in l2, which was left out.")
+            return result
+        final = self._continue(result, library.square, target)
         if result.survived.sum() - final.survived.sum() > max(1, 0.002 * len(target.images)):
             target.warnings.append(BLACK_BOX_WINS)
         return final
+
+    def _for_random_models(self, library: Any, target: Target, classes: int) -> Attacked:
+        target.notes.append(
+            "autoattack: with eot, it is the version for random models: APGD-CE and APGD-DLR."
+        )
+        result = self._continue(target.untouched(), library.apgd, target)
+        if classes < 3:
+            target.notes.append("autoattack: APGD-DLR needs three classes, and was left out.")
+            return result
+        dlr = copy.copy(library.apgd)
+        dlr.loss = "dlr"
+        return self._continue(result, dlr, target)

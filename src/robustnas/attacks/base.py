@@ -56,6 +56,8 @@ class Target:
     """What the result should say about how the attack was run."""
     warnings: list[str] = field(default_factory=list)
     _gradient: Tensor | None = None
+    batch_size: int | None = None
+    """Set only for an attack that pools survivors: how many of the images fit the device at once."""
 
     def clean_gradient(self) -> Tensor:
         """The cross-entropy's gradient at the images, shared by every attack that starts there."""
@@ -97,15 +99,39 @@ def eps_text(eps: float) -> str:
 
 
 class Attack(Settings, abc.ABC):
-    """The global generators are seeded for it, and restored afterwards."""
+    """An attack's settings, and how it runs. Register a subclass to use it by name.
+
+    The global generators are seeded for it, and restored afterwards.
+
+    Example:
+        >>> class Darken(Attack):
+        ...     eps: float = 0.1
+        ...     def run(self, target: Target) -> Attacked:
+        ...         return target.judged(target.images - self.eps)
+    """
 
     needs_colour: ClassVar[bool] = False
+    needs_gradient: ClassVar[bool] = True
+    is_adversarial: ClassVar[bool] = True
+    """If not, it gets every image, and one that is wrong when clean may count as right under it."""
+    pools_survivors: ClassVar[bool] = False
+    """If so, it gets several batches at once, and passes the model `target.batch_size` images at most."""
 
     @abc.abstractmethod
-    def run(self, target: Target) -> Attacked: ...
+    def run(self, target: Target) -> Attacked:
+        """Attack `target.images`. Return the new images, and which of them are still classified rightly."""
 
     def applies_to(self, channels: int) -> bool:
         return channels == 3 or not self.needs_colour
+
+    def why_not_applicable(self, image_shape: tuple[int, ...]) -> str | None:
+        """None if it can run on images of this C×H×W shape."""
+        if self.applies_to(image_shape[0]):
+            return None
+        return f"the images have {image_shape[0]} channel{'' if image_shape[0] == 1 else 's'}"
+
+    def check_installed(self) -> None:
+        """Raise a UsageError if a library that it needs is missing."""
 
     def is_linf(self) -> bool:
         """Whether its `eps` is an l∞ radius, which a command's --eps then sets."""
@@ -124,5 +150,10 @@ ATTACKS: Registry[Attack] = Registry("attack", "robustnas.attacks")
 
 @ATTACKS.register("clean")
 class Clean(Attack):
+    """The images as they are."""
+
+    needs_gradient: ClassVar[bool] = False
+    is_adversarial: ClassVar[bool] = False
+
     def run(self, target: Target) -> Attacked:
         return target.untouched()

@@ -9,7 +9,8 @@ from pydantic import Field
 from torch import Tensor
 
 from robustnas.attacks.ascent import Ascent, cross_entropy
-from robustnas.attacks.base import ATTACKS, Attack, Attacked, Target, input_gradient, on_survivors
+from robustnas.attacks.base import ATTACKS, Attacked, Target, input_gradient, on_survivors
+from robustnas.attacks.gradient import GradientAttack
 from robustnas.attacks.norms import DEFAULT_EPS, LinfRadius
 from robustnas.attacks.semantic import Brightness, Contrast, Hue, Rotation, Saturation, Semantic
 from robustnas.attacks.threats import Ball, LinfBall
@@ -96,7 +97,7 @@ def best_untried_order(logits: Tensor, tried: set[Order]) -> Order:
 
 
 @ATTACKS.register("composite")
-class Composite(Attack):
+class Composite(GradientAttack):
     """`eps` bounds the l∞ part, around the image that it receives. The batch shares one order.
 
     A scheduled attack's first pass is the fixed order, so it is never the weaker of the two.
@@ -147,9 +148,10 @@ class Composite(Attack):
         return result
 
     def _ascents(self, channels: int) -> list[Ascent]:
-        linf = Ascent(LinfBall(self.eps), self.steps, 2.5 * self.eps / self.steps)
+        linf = Ascent(LinfBall(self.eps), self.steps, 2.5 * self.eps / self.steps, eot=self.eot)
+        settings = {"steps": self.steps, "eot": self.eot}
         return [
-            linf if part == "linf" else _SEMANTIC[part].checked({"steps": self.steps}, part).ascent()
+            linf if part == "linf" else _SEMANTIC[part].checked(settings, part).ascent()
             for part in self.parts
             if part == "linf" or channels == 3 or not _SEMANTIC[part].needs_colour
         ]

@@ -1,5 +1,6 @@
 """Runs a list of attacks on batches, and sums up which images survived."""
 
+import functools
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -8,10 +9,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from robustnas.attacks.base import Attack, Clean, Target, is_correct, per_image
+from robustnas.attacks.base import Attack, Attacked, Clean, Target, is_correct, per_image
 from robustnas.attacks.classes import Predictions
-from robustnas.attacks.masking import model_warnings, result_warnings
-from robustnas.attacks.statistics import Flags, balanced_accuracy, from_bits, to_bits
+from robustnas.attacks.gradient import GradientAttack
+from robustnas.attacks.masking import result_warnings
+from robustnas.attacks.scaling import rescaled_for
+from robustnas.attacks.statistics import Flags, balanced_accuracy, from_bits
 from robustnas.attacks.statistics import wilson_interval as wilson_interval
 from robustnas.core.devices import in_chunks
 from robustnas.core.errors import MeasurementError, unknown
@@ -29,9 +32,6 @@ class Survival:
     attacks: dict[str, str]
     notes: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
-    predicted: list[int] = field(default_factory=list)
-    """The class named for each clean image."""
-    outputs: int = 0
 
 
 @dataclass(frozen=True)
@@ -73,6 +73,11 @@ class Evaluation:
     """Each attack's `eps`, in its own unit."""
     budgets: dict[str, str] = field(default_factory=dict)
     """The same for tables, with the norm or the unit: `l∞ 8/255`, `±10°`."""
+    why_not_applicable: dict[str, str] = field(default_factory=dict)
+    corruption_mean: float | None = None
+    """The mean accuracy over the corruptions, if any were run."""
+    severities: list[int] = field(default_factory=list)
+    """Those of the corruptions."""
     outcomes: dict[str, str] = field(default_factory=dict, repr=False, metadata={"json": False})
     """What `survived` reads."""
 
@@ -93,12 +98,14 @@ class Evaluation:
         return flags
 
 
-def default_batch_size(image_shape: tuple[int, ...]) -> int:
-    return max(8, min(128, 128 * 64 * 64 // (image_shape[1] * image_shape[2])))
-
-
-def _bits(flags: Tensor) -> str:
-    return to_bits(flags.cpu().numpy())
+def default_batch_size(image_shape: tuple[int, ...], device: torch.device | None = None) -> int:
+    """On a GPU it doubles with the memory, from 16 GiB on. A batch that does not fit is halved later."""
+    size = max(8, min(128, 128 * 64 * 64 // (image_shape[1] * image_shape[2])))
+    if device is None or device.type != "cuda":
+        return size
+    gibibytes = torch.cuda.get_device_properties(device).total_memory / 2**30
+    # Cards report a little less than their nominal size.
+    return size * max(factor for factor in (1, 2, 4, 8) if factor == 1 or gibibytes >= 7 * factor)
 
 
 def clean_logits(model: Classifier, images: Tensor, labels: Tensor) -> Tensor:
@@ -120,49 +127,23 @@ def attack_seed(seed: int, attack: Attack) -> int:
     return derive_seed(seed, type(attack).__name__)
 
 
-def survival(
-    model: Classifier,
-    images: Tensor,
-    labels: Tensor,
-    attacks: Mapping[str, Attack],
-    seed: int,
-    *,
-    inspect: bool = False,
-    cascade: bool = False,
-) -> list[Survival]:
-    """One record for the batch, or several if it had to be split to fit the device."""
-
-    def measure(part: slice) -> Survival:
-        whole = Target(model, images[part], labels[part])
-        with seeded(seed, images.device):
-            logits = clean_logits(model, whole.images, whole.labels)
-            correct = attacked_rows = is_correct(logits, whole.labels)
-            target = whole.at(whole.images, correct)
-            attacked = any(not isinstance(attack, Clean) for attack in attacks.values())
-            if inspect and attacked:
-                whole.warnings.extend(model_warnings(target if len(target.images) else whole))
-        flags = {}
-        for name, attack in attacks.items():
-            if attack.applies_to(images.shape[1]):
-                survived = attacked_rows.clone()
-                if len(target.images):
-                    with seeded(attack_seed(seed, attack), images.device):
-                        survived[attacked_rows] = attack.run(target).survived
-                flags[name] = _bits(survived)
-                if cascade:
-                    attacked_rows, target = survived, whole.at(whole.images, survived)
-        predicted = logits.argmax(dim=1).tolist()
-        return Survival(_bits(correct), flags, whole.notes, whole.warnings, predicted, logits.shape[1])
-
-    return in_chunks(measure, len(images), len(images))
+def run_attack(attack: Attack, target: Target, logits: Tensor, seed: int) -> Attacked:
+    """`attack`, seeded, and at full strength whatever the size of `logits`, the target's clean ones."""
+    if isinstance(attack, GradientAttack):
+        target = rescaled_for(target, logits, attack.logit_range())
+    with seeded(attack_seed(seed, attack), target.images.device):
+        return attack.run(target)
 
 
 def strongest_examples(target: Target, attack: Attack, seed: int) -> Tensor:
     """Every image fully attacked. One that was ever misclassified, clean included, comes back so."""
-    with seeded(attack_seed(seed, attack), target.images.device):
-        correct = clean_correct(target.model, target.images, target.labels)
-        images, survived = attack.run(replace(target, keep="worst"))
-    return torch.where(per_image(survived & ~correct, images), target.images, images)
+    with seeded(seed, target.images.device):
+        logits = clean_logits(target.model, target.images, target.labels)
+    images, survived = run_attack(attack, replace(target, keep="worst"), logits, seed)
+    if not attack.is_adversarial:
+        return images
+    mended = survived & ~is_correct(logits, target.labels)
+    return torch.where(per_image(mended, images), target.images, images)
 
 
 def accuracies_on(
@@ -186,12 +167,30 @@ def survivors_on(
     With `cascade`, an attack gets only the images that survived those before it. That is cheaper, and
     the last attack's flags are the worst case over them all.
     """
-    records = [
-        record
-        for number, batch in enumerate(batches)
-        for record in survival(model, *batch, attacks, derive_seed(seed, number), cascade=cascade)
-    ]
-    return {name: from_bits(bits) for name, bits in _outcomes(records).items()}
+    parts = []
+    for number, batch in enumerate(batches):
+        target, count = Target(model, *batch), len(batch[0])
+        measure = functools.partial(_survivors, target, attacks, derive_seed(seed, number), cascade)
+        parts += in_chunks(measure, count, count)
+    return {name: torch.cat([part[name] for part in parts]).cpu().numpy() for name in parts[0]}
+
+
+def _survivors(
+    batch: Target, attacks: Mapping[str, Attack], seed: int, cascade: bool, part: slice
+) -> dict[str, Tensor]:
+    whole = batch.at(batch.images, part)
+    with seeded(seed, whole.images.device):
+        rows = clean_correct(whole.model, whole.images, whole.labels)
+    flags, target = {"clean": rows}, whole.at(whole.images, rows)
+    for name, attack in attacks.items():
+        if attack.why_not_applicable(whole.images.shape[1:]) is None:
+            flags[name] = rows.clone()
+            if len(target.images):
+                with seeded(attack_seed(seed, attack), whole.images.device):
+                    flags[name][rows] = attack.run(target).survived
+            if cascade:
+                rows, target = flags[name], whole.at(whole.images, flags[name])
+    return flags
 
 
 def _outcomes(batches: list[Survival]) -> dict[str, str]:

@@ -7,7 +7,9 @@ from pydantic import AfterValidator, AliasChoices, Field
 from torch import Tensor
 
 from robustnas.attacks.ascent import Ascent, Loss, cross_entropy, margin
-from robustnas.attacks.base import ATTACKS, Attack, Attacked, Target, on_survivors
+from robustnas.attacks.base import ATTACKS, Attacked, Target, on_survivors
+from robustnas.attacks.gradient import GradientAttack
+from robustnas.attacks.scaling import USUAL, WORKABLE, LogitRange
 from robustnas.attacks.threats import Ball, L2Ball, LinfBall
 from robustnas.core.settings import Amount, Count
 
@@ -23,19 +25,22 @@ DEFAULT_EPS = 8 / 255
 
 
 @ATTACKS.register("fgsm")
-class Fgsm(Attack):
+class Fgsm(GradientAttack):
     """One signed step of length ε (Goodfellow et al., 2015)."""
 
     eps: LinfRadius = DEFAULT_EPS
 
     def run(self, target: Target) -> Attacked:
-        return Ascent(LinfBall(self.eps), 1, self.eps)(target)[0]
+        return Ascent(LinfBall(self.eps), 1, self.eps, eot=self.eot)(target)[0]
+
+    def logit_range(self) -> LogitRange:
+        return WORKABLE
 
     def is_linf(self) -> bool:
         return True
 
 
-class Iterative(Attack):
+class Iterative(GradientAttack):
     ball: ClassVar[type[Ball]] = LinfBall
 
     eps: Amount
@@ -51,10 +56,15 @@ class Iterative(Attack):
     def loss(self) -> Loss:
         return cross_entropy
 
+    def logit_range(self) -> LogitRange | None:
+        if self.loss() is not cross_entropy:
+            return None
+        return WORKABLE if self.start == "clean" else USUAL
+
     def run(self, target: Target) -> Attacked:
         threat = self.ball(self.eps)
         step = self.eps * max(0.25, 2.5 / self.steps) if self.step is None else self.step
-        ascent = Ascent(threat, self.steps, step, self.loss(), self.momentum)
+        ascent = Ascent(threat, self.steps, step, self.loss(), self.momentum, self.eot)
 
         def restart(rows: Tensor) -> Attacked:
             return ascent(target.at(target.images, rows), threat.sample(target.images[rows]))[0]

@@ -6,12 +6,13 @@ from typing import ClassVar
 
 from robustnas.attacks import transforms
 from robustnas.attacks.ascent import Ascent
-from robustnas.attacks.base import ATTACKS, Attack, Attacked, Target
+from robustnas.attacks.base import ATTACKS, Attacked, Target
+from robustnas.attacks.gradient import GradientAttack
 from robustnas.attacks.threats import Interval
 from robustnas.core.settings import Amount, Count, Share
 
 
-class Semantic(Attack):
+class Semantic(GradientAttack):
     """From a uniform start, `steps` signed steps of 2.5·eps/steps. `eps` is half the parameter's range."""
 
     unit: ClassVar[str] = ""
@@ -23,7 +24,7 @@ class Semantic(Attack):
     def threat(self) -> Interval: ...
 
     def ascent(self) -> Ascent:
-        return Ascent(self.threat(), self.steps, 2.5 * self.eps / self.steps)
+        return Ascent(self.threat(), self.steps, 2.5 * self.eps / self.steps, eot=self.eot)
 
     def budget_text(self) -> str:
         return f"±{self.eps:.3g}{self.unit}"

@@ -2,12 +2,16 @@
 
 import abc
 from collections.abc import Iterable, Mapping, Sequence
+from typing import Annotated, ClassVar, Self
+
+from pydantic import BeforeValidator, Field, model_validator
 
 from robustnas.attacks.base import ATTACKS, Attack, eps_text
+from robustnas.attacks.corruptions import DEFAULT_SEVERITY, STANDARD, Severity
 from robustnas.attacks.norms import DEFAULT_EPS, LinfRadius
 from robustnas.core.errors import UsageError, excerpt
 from robustnas.core.registry import Registry
-from robustnas.core.settings import Amount, Settings, parse_spec
+from robustnas.core.settings import Amount, Joined, Settings, parse_spec
 
 AttackList = str | Attack | Sequence[str | Attack] | Mapping[str, str | Attack]
 """Texts or objects. A mapping also chooses the names under which they are reported."""
@@ -20,6 +24,8 @@ def at_radius(attack: str, eps: float) -> str:
 
 
 class Suite(Settings, abc.ABC):
+    has_radius: ClassVar[bool] = True
+
     eps: LinfRadius = DEFAULT_EPS
 
     @abc.abstractmethod
@@ -59,6 +65,42 @@ class Comprehensive(Suite):
         return ["clean", *semantic, *(at_radius(name, self.eps) for name in linf), *l2]
 
 
+def _severities(value: object) -> object:
+    if isinstance(value, int):
+        return [value]
+    return "1+2+3+4+5" if value == "all" else value
+
+
+@SUITES.register("corruptions")
+class Corruptions(Suite):
+    """Hendrycks and Dietterich's fifteen common corruptions: noise, blur, weather and digital."""
+
+    has_radius: ClassVar[bool] = False
+
+    severity: Annotated[tuple[Severity, ...], Joined, BeforeValidator(_severities), Field(min_length=1)] = (
+        DEFAULT_SEVERITY,
+    )
+    """From 1 to 5: one, several as in 1+3+5, or `all`."""
+
+    @model_validator(mode="after")
+    def _has_no_eps(self) -> Self:
+        if "eps" in self.model_fields_set:
+            raise ValueError("corruptions have no radius. Set their severity, as in corruptions:severity=5")
+        return self
+
+    def attacks(self) -> list[str]:
+        corrupted = (f"corruption:name={name}:severity={each}" for name in STANDARD for each in self.severity)
+        return ["clean", *corrupted]
+
+
+def applicable(attacks: Mapping[str, Attack], image_shape: tuple[int, ...]) -> dict[str, Attack]:
+    """Those that can run on such images. Call it before a long job: it also finds a missing extra."""
+    usable = {name: each for name, each in attacks.items() if each.why_not_applicable(image_shape) is None}
+    for attack in usable.values():
+        attack.check_installed()
+    return usable
+
+
 def choose_attacks(
     attacks: AttackList | None,
     suite: str | None,
@@ -77,8 +119,10 @@ def choose_attacks(
     radius = {} if eps is None else {"eps": eps}
     if attacks is None:
         suite = suite or default
-        chosen = _by_name(SUITES.create(suite, **radius).attacks())
-        acted = "eps" not in parse_spec(suite)[1] and any(attack.is_linf() for attack in chosen.values())
+        name, stated = parse_spec(suite)
+        defaults = radius if SUITES.lookup(name).has_radius else {}
+        chosen = _by_name(SUITES.create(suite, **defaults).attacks())
+        acted = "eps" not in stated and any(attack.is_linf() for attack in chosen.values())
     else:
         chosen = _by_name(attacks)
         unset = [

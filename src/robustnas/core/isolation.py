@@ -2,8 +2,9 @@
 
 import itertools
 import random
+import threading
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 import numpy as np
 import torch
@@ -11,12 +12,20 @@ from torch import Tensor, nn
 
 from robustnas.core.errors import UsageError
 
+# The global generators and a model's modes are shared by all threads, so threads take turns with them.
+_SHARED_STATE = threading.RLock()
 _LOGIT_KEYS = ("logits", "logit", "out", "output", "scores")
 
 
 @contextmanager
 def seeded(seed: int, device: torch.device | None = None) -> Iterator[None]:
     """Seed the global generators for the block, and put their states back afterwards."""
+    with _SHARED_STATE, _seeded(seed, device):
+        yield
+
+
+@contextmanager
+def _seeded(seed: int, device: torch.device | None) -> Iterator[None]:
     python_state, numpy_state = random.getstate(), np.random.get_state()
     # Every CUDA generator is saved because libraries call torch.manual_seed, which sets them all.
     gpus = list(range(torch.cuda.device_count())) if torch.cuda.is_initialized() else []
@@ -42,25 +51,56 @@ def seeded(seed: int, device: torch.device | None = None) -> Iterator[None]:
 @contextmanager
 def evaluating(model: nn.Module) -> Iterator[None]:
     """Hold `model` in eval mode without weight gradients, then restore each module and parameter."""
-    modes = [(module, module.training) for module in model.modules()]
-    trainable = [parameter for parameter in model.parameters() if parameter.requires_grad]
-    try:
-        # Flags are set directly, because exported modules refuse eval().
+    with _SHARED_STATE, torch.inference_mode(False), torch.enable_grad():
+        # Frozen TorchScript has no modes, and a tensor made in inference mode cannot get its flag back.
+        modes = [(module, module.training) for module in model.modules() if hasattr(module, "training")]
+        flags = [(each, each.requires_grad) for each in model.parameters() if not each.is_inference()]
+        try:
+            with _eval_mode(model, modes):
+                for parameter, _ in flags:
+                    parameter.requires_grad_(False)
+                yield
+        finally:
+            for module, mode in modes:
+                module.training = mode
+            for parameter, flag in flags:
+                parameter.requires_grad_(flag)
+
+
+@contextmanager
+def _eval_mode(model: nn.Module, modes: list[tuple[nn.Module, bool]]) -> Iterator[None]:
+    """A model's own train() may clear a cache, merge adapters or keep dropout on, so it is called too."""
+    overridden = any(type(module).train is not nn.Module.train for module, _ in modes)
+    in_training = overridden and any(mode for _, mode in modes)
+    # Merging adapters and taking them out again does not give the same floats back.
+    weights = [(each, each.detach().to("cpu", copy=True)) for each in model.parameters() if in_training]
+    called = False
+    if overridden:
+        with suppress(Exception):  # exported modules refuse, and some train() is a whole training loop
+            model.eval()
+            called = True
+    if not called:
         for module, _ in modes:
             module.training = False
-        for parameter in trainable:
-            parameter.requires_grad_(False)
-        with torch.inference_mode(False), torch.enable_grad():
-            yield
+    try:
+        yield
     finally:
-        for module, mode in modes:
-            module.training = mode
-        for parameter in trainable:
-            parameter.requires_grad_(True)
+        if called:
+            for module, mode in modes:  # parents come first, and their call reaches their children
+                if module.training != mode:
+                    module.train(mode)
+            for parameter, values in weights:
+                if not torch.equal(parameter.detach().cpu(), values):
+                    parameter.data.copy_(values)
 
 
 def placement(model: nn.Module, images: Tensor) -> tuple[torch.device, torch.dtype]:
     """Where `model` wants its input, and in which type."""
+    if not isinstance(model, nn.Module):
+        raise UsageError(
+            f"The model must be a torch.nn.Module, but is of type {type(model).__name__}. "
+            "Wrap a function in a module, or open a saved model with robustnas.load."
+        )
     for tensor in itertools.chain(model.parameters(), model.buffers()):
         if tensor.is_floating_point():
             return tensor.device, tensor.dtype
