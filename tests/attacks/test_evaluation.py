@@ -179,5 +179,5 @@ def test_attack_objects_are_named_as_they_would_be_typed():
     chosen = choose_attacks(texts, None)
     assert choose_attacks(list(chosen.values()), None) == chosen
     assert list(choose_attacks({"mine": chosen[texts[0]]}, None)) == ["mine"]
-    with pytest.raises(UsageError, match="Attack object"):
+    with pytest.raises(UsageError, match="is no attack"):
         choose_attacks([3], None)

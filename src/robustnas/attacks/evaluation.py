@@ -19,6 +19,7 @@ from robustnas.attacks.statistics import wilson_interval as wilson_interval
 from robustnas.core.devices import in_chunks
 from robustnas.core.errors import MeasurementError, unknown
 from robustnas.core.isolation import check_logits, seeded
+from robustnas.core.results import Result
 from robustnas.core.seeds import derive_seed
 from robustnas.core.version import versions
 from robustnas.networks.frozen import Classifier
@@ -35,7 +36,9 @@ class Survival:
 
 
 @dataclass(frozen=True)
-class Evaluation:
+class Evaluation(Result):
+    """Accuracy under each attack, overall and by class. Accuracies are fractions."""
+
     images: int
     accuracy: dict[str, float | None]
     """None for an attack that does not apply to these images."""

@@ -9,8 +9,8 @@ from pydantic import BeforeValidator, Field, model_validator
 from robustnas.attacks.base import ATTACKS, Attack, eps_text
 from robustnas.attacks.corruptions import DEFAULT_SEVERITY, STANDARD, Severity
 from robustnas.attacks.norms import DEFAULT_EPS, LinfRadius
-from robustnas.core.errors import UsageError, excerpt
-from robustnas.core.registry import Registry
+from robustnas.core.errors import UsageError
+from robustnas.core.registry import Registry, Spec
 from robustnas.core.settings import Amount, Joined, Settings, parse_spec
 
 AttackList = str | Attack | Sequence[str | Attack] | Mapping[str, str | Attack]
@@ -138,39 +138,25 @@ def choose_attacks(
     return chosen
 
 
-def one_attack(attack: str | Attack) -> Attack:
-    if isinstance(attack, Attack):
-        return attack
-    if not isinstance(attack, str):
-        raise UsageError(
-            f"An attack is a text such as 'pgd-linf:eps=8/255' or an Attack object, not {excerpt(attack)}."
-        )
-    return ATTACKS.create(attack)
-
-
-def attack_name(attack: str | Attack) -> str:
+def attack_name(attack: Spec) -> str:
     """The text as typed. For an object, the text that would make it."""
-    if isinstance(attack, str):
-        return attack.strip()
-    kind = type(one_attack(attack))
-    words = [next((name for name in ATTACKS.names() if ATTACKS.lookup(name) is kind), kind.__name__)]
-    for key, value in attack.model_dump(exclude_unset=True, exclude_none=True).items():
-        if key == "eps" and attack.is_linf():
-            value = eps_text(value)
-        words.append(f"{key}={'+'.join(map(str, value)) if isinstance(value, tuple) else value}")
-    return ":".join(words)
+    text = ATTACKS.spec(attack).strip()
+    if isinstance(attack, Attack) and attack.is_linf() and (eps := getattr(attack, "eps", None)):
+        return text.replace(f":eps={eps}", f":eps={eps_text(eps)}")
+    return text
 
 
 def _by_name(attacks: AttackList) -> dict[str, Attack]:
-    if not isinstance(attacks, Mapping):
-        listed: Sequence[str | Attack]
-        if isinstance(attacks, str):
-            listed = attacks.split(",")
-        elif isinstance(attacks, Attack) or not isinstance(attacks, Iterable):
-            listed = [attacks]
-        else:
-            listed = attacks
-        attacks = {attack_name(attack): attack for attack in listed}
-    if not any(attacks):
-        raise UsageError("Name at least one attack.")
-    return {name: one_attack(attack) for name, attack in attacks.items() if name}
+    if isinstance(attacks, Mapping) and attacks:
+        return {name: ATTACKS.create(attack) for name, attack in attacks.items()}
+    if isinstance(attacks, str):
+        return ATTACKS.several(attacks)
+    listed = [attacks] if isinstance(attacks, Attack) or not isinstance(attacks, Iterable) else attacks
+    chosen: dict[str, Attack] = {}
+    for given in filter(None, listed):
+        name, attack = attack_name(given), ATTACKS.create(given)
+        if chosen.setdefault(name, attack) != attack:
+            raise UsageError(
+                f"Two attacks are called {name!r}. Give them as a dict, under names of your own."
+            )
+    return chosen or ATTACKS.several([])

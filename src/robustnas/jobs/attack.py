@@ -8,10 +8,10 @@ import torch.utils.data
 from torch import Tensor, nn
 
 from robustnas.attacks.adapter import attackable, like_original, working_copy
-from robustnas.attacks.base import Attack, Target
+from robustnas.attacks.base import ATTACKS, Attack, Target
 from robustnas.attacks.evaluation import Evaluation, default_batch_size, strongest_examples
 from robustnas.attacks.masking import Inspection
-from robustnas.attacks.suites import AttackList, attack_name, choose_attacks, one_attack
+from robustnas.attacks.suites import AttackList, attack_name, choose_attacks
 from robustnas.core import limits
 from robustnas.core.devices import in_chunks
 from robustnas.core.errors import RobustnessWarning, check_range
@@ -39,7 +39,7 @@ def attack(
     Example:
         >>> adversarial = robustnas.attack(model, images, labels, "pgd-linf:eps=8/255:steps=20")
     """
-    chosen = one_attack(attack)
+    chosen = ATTACKS.create(attack)
     check_batch(images, labels)
     if reason := chosen.why_not_applicable(images.shape[1:]):
         _warn([f"{attack_name(attack)} is not applicable, since {reason}. The images come back unchanged."])
