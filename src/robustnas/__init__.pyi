@@ -1,4 +1,9 @@
 # The public API. lazy_loader reads this file, and so do type checkers.
+from . import attacks as attacks
+from . import evaluators as evaluators
+from . import proxies as proxies
+from . import spaces as spaces
+from . import strategies as strategies
 from .attacks.base import Attack as Attack
 from .attacks.base import Attacked as Attacked
 from .attacks.base import Target as Target
@@ -24,6 +29,7 @@ from .jobs.correlate import correlate as correlate
 from .jobs.evaluate import evaluate_saved as evaluate_saved
 from .jobs.export import export as export
 from .jobs.export import predict as predict
+from .jobs.names import describe_names as describe_names
 from .jobs.names import names as names
 from .jobs.plugins import register_attack as register_attack
 from .jobs.plugins import register_evaluator as register_evaluator

@@ -36,7 +36,7 @@ def json_keys(annotation, prefix=""):
 
 
 def described(value):
-    if typing.get_origin(value):
+    if typing.get_origin(value) or inspect.ismodule(value):
         return {}
     if not inspect.isclass(value):
         return {"arguments": arguments(value), "keys": json_keys(inspect.signature(value).return_annotation)}

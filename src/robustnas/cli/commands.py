@@ -4,26 +4,25 @@ import importlib
 import inspect
 import json
 import sys
+from collections.abc import Callable
 from contextlib import redirect_stdout
 from dataclasses import MISSING
+from pathlib import Path
 from typing import Any
 
 import typer
 
 import robustnas
-from robustnas.options.base import Option, Options, declared, option
-
-
-class _EveryCommand(Options):
-    as_json: bool = option("Print one JSON object on standard output.", default=False, flag="--json")
+from robustnas.options.base import Option, Options, declared
+from robustnas.options.groups import EveryCommand
 
 
 def add_command(app: typer.Typer, options: type[Options]) -> None:
     def command(**values: Any) -> None:
         _perform(options, values)
 
-    flags = [each for each in (*declared(options), *declared(_EveryCommand)) if each.flag is not False]
-    parameters = [_parameter(each) for each in flags]
+    flags = [each for each in (*declared(options), *declared(EveryCommand)) if each.flag is not False]
+    parameters = [_parameter(each, options) for each in flags]
     vars(command)["__signature__"] = inspect.Signature(parameters)
     command.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
     examples = [f"robustnas {options.command} {example}" for example in options.examples]
@@ -31,7 +30,7 @@ def add_command(app: typer.Typer, options: type[Options]) -> None:
     app.command(options.command, help=inspect.getdoc(options), epilog=epilog)(command)
 
 
-def _parameter(each: Option) -> inspect.Parameter:
+def _parameter(each: Option, options: type[Options]) -> inspect.Parameter:
     default = ... if each.required or each.default is MISSING else each.default
     details: dict[str, Any] = {
         "help": each.help,
@@ -39,6 +38,8 @@ def _parameter(each: Option) -> inspect.Parameter:
         "show_default": each.shown_default or True,
         "rich_help_panel": each.panel,
     }
+    if each.name == "config":
+        details |= {"is_eager": True, "callback": _config_reader(options)}
     if each.argument:
         parsed = typer.Argument(default, **details)
     elif each.flag:
@@ -49,22 +50,35 @@ def _parameter(each: Option) -> inspect.Parameter:
     return inspect.Parameter(each.name, inspect.Parameter.KEYWORD_ONLY, default=parsed, annotation=kind)
 
 
+def _config_reader(options: type[Options]) -> Callable[[typer.Context, str | None], None]:
+    def read(context: typer.Context, file: str | None) -> None:
+        if file is not None:
+            from robustnas.options.config import read_config
+
+            context.default_map = read_config(Path(file), options)
+
+    return read
+
+
 def _perform(options: type[Options], values: dict[str, Any]) -> None:
     from robustnas.core.files import jsonable
     from robustnas.core.progress import log, show_progress
+    from robustnas.core.registry import load_plugin
     from robustnas.training.ranks import is_follower
 
-    as_json = values.pop("as_json")
+    del values["config"]
+    as_json, plugin_files = values.pop("as_json"), values.pop("plugin")
     display = {each.name: values.pop(each.name) for each in declared(options) if not each.in_python}
     if not is_follower():
         show_progress()
     with redirect_stdout(sys.stderr):  # a user's model or plug-in may print
+        for file in plugin_files or ():
+            load_plugin(file)
         result = jsonable(getattr(robustnas, options.function)(**values))
     if is_follower():
         return
     for warning in result.get("warnings", ()):
-        if not warning.startswith("Skipped "):  # those were named as the data was read
-            log.warning("%s", warning)
+        log.warning("%s", warning)
     if as_json:
         print(json.dumps(result, allow_nan=False))
     else:

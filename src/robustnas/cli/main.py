@@ -10,6 +10,7 @@ import typer
 
 from robustnas.cli.commands import add_command
 from robustnas.core.errors import RobustNASError, UsageError
+from robustnas.core.failures import is_machine_error, machine_advice
 from robustnas.core.version import VERSION
 from robustnas.options.commands import COMMANDS
 
@@ -60,13 +61,19 @@ def main(arguments: list[str] | None = None) -> None:
     except RobustNASError as error:
         _stop(f"Error: {error}", 2 if isinstance(error, UsageError) else 1)
     except OSError as error:
-        place = f" ({error.filename})" if error.filename else ""
+        where = f" ({error.filename})" if error.filename else ""
         if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
             _stop(
-                f"Error: the disk is full{place}. Work is kept: free some space and repeat the command.",
+                f"Error: the disk is full{where}. Work is kept: free some space and repeat the command.",
                 1,
             )
-        _stop(f"Error: {error.strerror or error}{place}. Check the path and its permissions.", 2)
+        if is_machine_error(error):
+            _stop(f"Error: {machine_advice(error)}", 1)
+        _stop(f"Error: {error.strerror or error}{where}. Check the path and its permissions.", 2)
+    except Exception as error:
+        if not is_machine_error(error):
+            raise
+        _stop(f"Error: {machine_advice(error)}", 1)
     except SystemExit as ending:
         if ending.code == 130:
             _stop("Interrupted. With the same --out, the command resumes where it stopped.", 130)

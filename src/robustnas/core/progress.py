@@ -15,13 +15,27 @@ _SECONDS_BETWEEN_LINES = 15
 
 
 class _ConsoleHandler(logging.Handler):
+    """A warning is printed once, though it may be logged when it arises and again with the result."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._warned: set[str] = set()
+
     def emit(self, record: logging.LogRecord) -> None:
-        warning = record.levelno >= logging.WARNING
-        _console.print("Warning: " * warning + record.getMessage(), style="yellow" if warning else None)
+        message = record.getMessage()
+        if record.levelno < logging.WARNING:
+            _console.print(message)
+        elif message not in self._warned:
+            self._warned.add(message)
+            _console.print(f"Warning: {message}", style="yellow")
 
 
 def show_progress() -> None:
-    """Print progress bars, notes and warnings on standard error."""
+    """Print progress bars, notes and warnings on standard error.
+
+    Example:
+        >>> robustnas.show_progress()
+    """
     if not log.handlers:
         log.addHandler(_ConsoleHandler())
     log.setLevel(logging.INFO)

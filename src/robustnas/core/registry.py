@@ -4,10 +4,12 @@ import importlib
 import pkgutil
 from collections.abc import Callable, Sequence
 from importlib import metadata
+from pathlib import Path
 from typing import Any, Generic, TypeVar
 
 from robustnas.core.errors import UsageError, excerpt, first_line, unknown
-from robustnas.core.settings import Settings, parse_spec, split_names
+from robustnas.core.plugin_files import defined_in_plugins, module_name, run_plugin_file
+from robustnas.core.settings import Settings, parse_spec, split_names, typed_value
 
 Component = TypeVar("Component", bound=Settings)
 Registered = TypeVar("Registered", bound=Callable[..., Any])
@@ -72,6 +74,9 @@ class Registry(Generic[Component]):
             if fold_name(known) == fold_name(name):
                 component: type[Component] = self._classes[known]
                 return component
+        if (defined := defined_in_plugins(name)) is not None:
+            self.register(name)(defined)
+            return self.lookup(name)
         raise unknown(self.kind, name, self.names())
 
     def parse(self, spec: Spec) -> tuple[type[Component], dict[str, Any]]:
@@ -124,7 +129,7 @@ class Registry(Generic[Component]):
         if kind is self._wrapper:
             return self.name(spec)
         stated = {key: value for key, value in values.items() if value is not None}
-        return ":".join([self.name(spec), *(f"{key}={_typed(value)}" for key, value in stated.items())])
+        return ":".join([self.name(spec), *(f"{key}={typed_value(value)}" for key, value in stated.items())])
 
     def owns(self, kind: type) -> bool:
         """Whether `kind` derives from the base class of this registry's components."""
@@ -171,15 +176,17 @@ def _function_of(kind: type[Settings]) -> object:
     return field and field.default
 
 
-def _typed(value: object) -> str:
-    """A setting's value as it is written after the equals sign."""
-    if isinstance(value, tuple | list):
-        return "+".join(map(_typed, value))
-    return str(value).lower() if isinstance(value, bool) else str(value)
-
-
 def registry_of(component: Settings) -> "Registry[Any] | None":
     return next((each for each in list(_REGISTRIES.values()) if each.owns(type(component))), None)
+
+
+def load_plugin(file: str | Path) -> None:
+    """Run a file of plug-ins. What an earlier version of it registered is forgotten."""
+    path = Path(file).expanduser().resolve()
+    for package, name, component in plugins():
+        if component.__module__ == module_name(path):
+            del _REGISTRIES[package]._classes[name]
+    run_plugin_file(path)
 
 
 def plugins() -> list[tuple[str, str, type[Settings]]]:

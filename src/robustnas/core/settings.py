@@ -67,6 +67,17 @@ def parse_spec(text: str) -> tuple[str, dict[str, str]]:
     return name.strip(), parse_pairs(pairs, text)
 
 
+def typed_value(value: object) -> str:
+    """A setting's value as it is written after the equals sign."""
+    if isinstance(value, tuple | list):
+        return "+".join(map(typed_value, value))
+    if isinstance(value, float) and 0 < value < 1 and len(repr(value)) > 10:
+        steps = round(value * 255)
+        if steps / 255 == value:
+            return f"{steps}/255"
+    return str(value).lower() if isinstance(value, bool | None) else str(value)
+
+
 def parse_pairs(pairs: list[str], context: str) -> dict[str, str]:
     values: dict[str, str] = {}
     for pair in pairs:

@@ -167,3 +167,20 @@ class AttackSuite(Options):
 
 class AttackList(AttackSuite):
     attacks: str | Sequence[str] | None = option(ATTACKS_HELP, default=None, resume="resolved")
+
+
+class EveryCommand(Options):
+    """The flags that the command line adds to each command."""
+
+    config: str | None = option(
+        "A TOML file of this command's flags. A flag that is typed overrules it.",
+        default=None,
+        metavar="FILE",
+    )
+    plugin: Sequence[str] | None = option(
+        "A Python file with your own proxies, spaces, attacks, strategies or evaluators. It is run as code.",
+        default=None,
+        kind=list[str],
+        metavar="FILE.py",
+    )
+    as_json: bool = option("Print one JSON object on standard output.", default=False, flag="--json")

@@ -6,7 +6,7 @@ from robustnas.options.base import Options, option
 
 
 class NamesOptions(Options):
-    """List the names that other commands accept."""
+    """List the names that other commands accept, with their meanings and settings."""
 
     command, function = "list", "names"
     examples = ("proxies",)

@@ -15,7 +15,7 @@ _REMEMBERED = 400
 
 @STRATEGIES.register("bayes")
 class Bayes(Strategy):
-    """Measures the candidates with the highest upper confidence bound.
+    """Bayesian optimisation: measures the candidates whose upper confidence bound is highest.
 
     With a warm start, a second process learns a proxy's ranks from `warm_candidates` networks. Its
     favourites are measured first, and its prediction is the prior mean of the main process.

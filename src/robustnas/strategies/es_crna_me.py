@@ -19,7 +19,9 @@ _FIRST_FIT, _FINE_TUNING = 100, 40
 
 @STRATEGIES.register("es-crna-me")
 class EsCrnaMe(Strategy):
-    """The budget sets the number of generations: 80 gives the paper's 20, and 420 its ablations'.
+    """Evolution guided by a surrogate, with correlated attacks merged so that fewer are run (Sun et al.).
+
+    The budget sets the number of generations: 80 gives the paper's 20, and 420 its ablations'.
 
     `surrogate=false` is ES-CRNA, and with `merge=false` too it is S-CRNA. An evaluator without a low
     fidelity skips lines 1 to 4, and the surrogate learns from the archive alone.

@@ -9,7 +9,9 @@ from robustnas.strategies.base import STRATEGIES, Plan, Problem, Strategy, reque
 
 @STRATEGIES.register("evolution")
 class Evolution(Strategy):
-    """Algorithm 1: a tournament's winner is mutated, and the oldest member dies."""
+    """Regularised evolution (Real et al., 2019, Algorithm 1): a tournament's winner is mutated,
+    and the oldest member dies.
+    """
 
     population: Count = 10
     tournament: Count = 5

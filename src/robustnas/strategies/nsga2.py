@@ -20,6 +20,8 @@ def _ranked(outcomes: list[Outcome]) -> list[Outcome]:
 
 @STRATEGIES.register("nsga2")
 class Nsga2(Strategy):
+    """NSGA-II (Deb et al., 2002): evolves the trade-off between robustness, clean accuracy and size."""
+
     population: Count = 12
 
     def plan(self, problem: Problem) -> Plan:

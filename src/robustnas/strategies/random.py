@@ -7,6 +7,8 @@ from robustnas.strategies.base import STRATEGIES, Plan, Problem, Strategy, reque
 
 @STRATEGIES.register("random")
 class RandomSearch(Strategy):
+    """Draws distinct architectures at random, within the limits."""
+
     needs_every_score: ClassVar[bool] = False
 
     def plan(self, problem: Problem) -> Plan:

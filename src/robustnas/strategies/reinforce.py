@@ -37,7 +37,9 @@ class Controller(nn.Module):
 
 @STRATEGIES.register("reinforce")
 class Reinforce(Strategy):
-    """The reward is a score's rank among all so far, which suits any evaluator's scale.
+    """A recurrent controller learns by policy gradient (Zoph and Le, 2017) to sample good networks.
+
+    The reward is a score's rank among all so far, which suits any evaluator's scale.
 
     A repeated or disallowed sample is replaced by a close one, and the controller learns from that.
     """

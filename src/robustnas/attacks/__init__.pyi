@@ -1,0 +1,22 @@
+# The built-in classes, which are public. lazy_loader reads this file, and so do type checkers.
+from .autoattack import ApgdCe as ApgdCe
+from .autoattack import Square as Square
+from .autoattack import StandardAutoAttack as StandardAutoAttack
+from .base import Clean as Clean
+from .composite import Composite as Composite
+from .corruptions import Corruption as Corruption
+from .norms import Fgsm as Fgsm
+from .norms import MarginLinf as MarginLinf
+from .norms import MomentumL2 as MomentumL2
+from .norms import MomentumLinf as MomentumLinf
+from .norms import PgdL2 as PgdL2
+from .norms import PgdLinf as PgdLinf
+from .semantic import Brightness as Brightness
+from .semantic import Contrast as Contrast
+from .semantic import Hue as Hue
+from .semantic import Rotation as Rotation
+from .semantic import Saturation as Saturation
+from .suites import Comprehensive as Comprehensive
+from .suites import Corruptions as Corruptions
+from .suites import Quick as Quick
+from .suites import Whitebox as Whitebox

@@ -1,0 +1,25 @@
+# The built-in classes, which are public. lazy_loader reads this file, and so do type checkers.
+from .activation_patterns import Naswot as Naswot
+from .activation_patterns import Swap as Swap
+from .az_nas import AzNas as AzNas
+from .croze import Croze as Croze
+from .default import Default as Default
+from .gradient_statistics import GradSign as GradSign
+from .gradient_statistics import Mgm as Mgm
+from .gradient_statistics import Nasi as Nasi
+from .gradient_statistics import NegativeMgm as NegativeMgm
+from .gradient_statistics import Zico as Zico
+from .jacob_cov import JacobianCovariance as JacobianCovariance
+from .meco import Meco as Meco
+from .path_capacity import PathCapacity as PathCapacity
+from .saliency import Fisher as Fisher
+from .saliency import GradNorm as GradNorm
+from .saliency import Grasp as Grasp
+from .saliency import Snip as Snip
+from .saliency import Synflow as Synflow
+from .size import Macs as Macs
+from .size import Params as Params
+from .zcp import ZCP as ZCP
+from .zcp import CurvatureTerm as CurvatureTerm
+from .zcp import GramTerm as GramTerm
+from .zen import Zen as Zen
