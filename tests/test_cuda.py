@@ -7,10 +7,44 @@ import torch
 
 import robustnas
 from robustnas.attacks.base import ATTACKS, Target
+from robustnas.core.isolation import seeded
+from robustnas.networks.device_check import CASES, device_warning, fault_of
 from robustnas.networks.frozen import frozen
+from tests.networks.random_graphs import Drawing
 from tests.support import CELL, SMALL_DARTS, TINY, patterned
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA device")
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_each_operation(case):
+    assert fault_of(case, torch.device("cuda")) is None
+
+
+def test_the_device_draws_no_warning():
+    assert device_warning(torch.device("cuda")) is None
+
+
+def test_noise_and_drop_path():
+    graph = robustnas.GraphBuilder((1, 1, 1))
+    model = robustnas.Network(graph.finish(graph.concat([graph.noise(0), graph.drop_path(0)])))
+    model.drop_path = 0.25
+    with seeded(0, torch.device("cuda")):
+        noisy, dropped = model(torch.ones(20_000, 1, 1, 1, device="cuda")).T
+    assert float(noisy.std()) == pytest.approx(1, abs=0.03)
+    assert float((dropped == 0).float().mean()) == pytest.approx(0.25, abs=0.02)
+
+
+@pytest.mark.parametrize("seed", range(50))
+def test_random_graphs(monkeypatch, seed):
+    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
+    with seeded(seed):
+        model = robustnas.Network(Drawing(seed).finished()).eval()
+        images = torch.rand(4, *model.graph.layers[0].shape, requires_grad=True)
+    expected = torch.autograd.grad(model(images).square().sum(), images)[0]
+    with frozen(model.cuda(), images.cuda()) as classifier:
+        found = torch.autograd.grad(classifier(images.cuda()).square().sum(), images)[0]
+    assert (found - expected).norm() <= 1e-3 * expected.norm() + 1e-6
 
 
 def test_zcp(monkeypatch):

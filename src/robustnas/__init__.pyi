@@ -49,6 +49,9 @@ from .models.architectures import build as build
 from .models.sources import load as load
 from .networks.builder import GraphBuilder as GraphBuilder
 from .networks.graph import Graph as Graph
+from .networks.network import Network as Network
+from .networks.operations.activations import Activation as Activation
+from .networks.operations.base import Operation as Operation
 from .proxies.base import Proxy as Proxy
 from .proxies.base import Subject as Subject
 from .searching.results import Candidate as Candidate

@@ -1,6 +1,6 @@
 """A network as a flat list of layers, which is counted, pruned and compiled without being built."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -82,6 +82,8 @@ class Graph:
     blocks: tuple[int, ...]
     """The layer that ends each cell or residual block."""
     auxiliary: int | None = None
+    default_proxy: str = field(default="default", compare=False)
+    """What the proxy `default` stands for here. The catalogue copies it from the graph's space."""
 
     def __post_init__(self) -> None:
         for layer in self.layers:

@@ -21,6 +21,8 @@ def fast_layout(device: torch.device) -> torch.memory_format:
 class LayerTree(nn.Module):
     """Holds modules under dotted names, and runs the layers of a graph with them."""
 
+    exact_weights = True
+    """Whether each module's weights have the shape that the graph gives its layer."""
     graph: Graph
     """What `forward` runs."""
     mean: Tensor | None
@@ -89,7 +91,15 @@ def _as_map(x: Tensor) -> Tensor:
 
 
 class Network(LayerTree):
-    """Images in [0, 1], N×C×H×W, to logits."""
+    """Images in [0, 1], N×C×H×W, to logits.
+
+    Args:
+        graph: What `GraphBuilder.finish` returned. Weights get PyTorch's default initialisation.
+
+    Example:
+        graph = robustnas.GraphBuilder((1, 28, 28))
+        model = robustnas.Network(graph.finish(graph.classifier(0, "linear", classes=10, side=7)))
+    """
 
     def __init__(self, graph: Graph) -> None:
         super().__init__()

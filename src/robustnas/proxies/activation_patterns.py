@@ -22,7 +22,7 @@ class Naswot(BatchProxy):
     def measure(self, subject: Subject) -> float:
         agreement = subject.shared(batch_pass, self.batch).agreement
         if agreement is None:
-            raise MeasurementError("the model has no ReLU")
+            raise MeasurementError("the model has no ReLU or similar activation")
         return float(torch.linalg.slogdet(agreement).logabsdet)
 
 

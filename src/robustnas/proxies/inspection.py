@@ -14,6 +14,19 @@ from robustnas.networks.network import Network
 from robustnas.proxies.base import Subject
 
 Layer = nn.Conv2d | nn.Linear
+_RECTIFIERS = {
+    "relu",
+    "relu6",
+    "leaky_relu",
+    "prelu",
+    "elu",
+    "celu",
+    "selu",
+    "silu",
+    "gelu",
+    "mish",
+    "hardswish",
+}
 
 
 def weight_layers(model: nn.Module) -> list[Layer]:
@@ -46,6 +59,19 @@ def linearised_copy(subject: Subject) -> nn.Module:
     return model
 
 
+def copy_for_one_image(subject: Subject) -> nn.Module:
+    """A copy whose BN uses its running statistics where one image gives it a single value a channel."""
+
+    def choose_mode(norm: nn.Module, inputs: tuple[Tensor, ...]) -> None:
+        norm.training = inputs[0][:, 0].numel() > 1
+
+    model = subject.copy()
+    for module in model.modules():
+        if isinstance(module, nn.modules.batchnorm._BatchNorm):
+            module.register_forward_pre_hook(choose_mode)
+    return model
+
+
 @torch.no_grad()
 def reinitialise(model: nn.Module, draw: Callable[[Tensor], object]) -> None:
     """Redraw every weight, and zero every bias."""
@@ -56,7 +82,10 @@ def reinitialise(model: nn.Module, draw: Callable[[Tensor], object]) -> None:
 
 
 class WatchingRelus(TorchFunctionMode):
-    """Shows `watch` each ReLU's on/off states, N×units, whether it is a module or a function."""
+    """Shows `watch` each ReLU's on/off states, N×units, whether it is a module or a function.
+
+    Its smooth and leaky kin, such as SiLU, count too: a unit is on where its output is positive.
+    """
 
     def __init__(self, watch: Callable[[Tensor], None]) -> None:
         super().__init__()
@@ -65,14 +94,14 @@ class WatchingRelus(TorchFunctionMode):
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         output = func(*args, **(kwargs or {}))
-        if getattr(func, "__name__", "").partition(".")[0] in ("relu", "relu_", "relu6"):
+        if getattr(func, "__name__", "").partition(".")[0].rstrip("_") in _RECTIFIERS:
             self._seen = True
             self._watch((output.detach() > 0).flatten(1))
         return output
 
     def require_any(self) -> None:
         if not self._seen:
-            raise MeasurementError("the model has no ReLU")
+            raise MeasurementError("the model has no ReLU or similar activation")
 
 
 class Trace(NamedTuple):

@@ -4,6 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from robustnas.proxies.base import PROXIES, Proxy, Subject
+from robustnas.proxies.inspection import copy_for_one_image
 
 
 @PROXIES.register("meco")
@@ -18,7 +19,7 @@ class Meco(Proxy):
 
     @torch.no_grad()
     def measure(self, subject: Subject) -> float:
-        model, smallest = subject.copy(), []
+        model, smallest = copy_for_one_image(subject), []
 
         def record(module: nn.Module, inputs: object, output: object) -> None:
             if isinstance(output, Tensor) and output.ndim == 4 and output[0, 0].numel() > 1:

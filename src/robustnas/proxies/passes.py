@@ -8,7 +8,13 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from robustnas.proxies.base import Subject
-from robustnas.proxies.inspection import WatchingRelus, gradients_of, weight_layers, weights_of
+from robustnas.proxies.inspection import (
+    WatchingRelus,
+    copy_for_one_image,
+    gradients_of,
+    weight_layers,
+    weights_of,
+)
 from robustnas.proxies.zcp import ENTRIES, probed_names
 
 
@@ -71,7 +77,7 @@ class SinglePasses:
 
 
 def single_passes(subject: Subject, count: int) -> SinglePasses:
-    model = subject.copy()
+    model = copy_for_one_image(subject)
     probed = [model.get_parameter(name) for name in probed_names(model, 11)]
     weights = weights_of(model) if "signs" in subject.needs else []
     signs, rows = [torch.zeros_like(weight) for weight in weights], []

@@ -6,7 +6,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import TypeVar
 
-from robustnas.core.errors import MeasurementError, UsageError, first_line
+from robustnas.core.errors import MeasurementError
+from robustnas.core.failures import failure_cause as failure_cause
 from robustnas.core.isolation import evaluating, seeded
 from robustnas.networks.network import Network
 from robustnas.proxies.base import PopulationProxy, Proxy, Subject
@@ -35,15 +36,6 @@ def guarded(subject: Subject, measure: Callable[[Subject], Value]) -> Value:
         if not math.isfinite(number):  # type: ignore[arg-type]
             raise MeasurementError(f"the score is {number}")
     return value
-
-
-def failure_cause(error: Exception) -> str:
-    """The cause to record for a candidate. A user's mistake is not the candidate's, so it is raised."""
-    if isinstance(error, UsageError):
-        raise error
-    return (
-        str(error) if isinstance(error, MeasurementError) else f"{type(error).__name__}: {first_line(error)}"
-    )
 
 
 def score_all(subject: Subject, proxies: Mapping[str, Proxy]) -> Scores:

@@ -1,5 +1,7 @@
 """Size as a score: the baseline that every proxy has to beat."""
 
+import math
+
 import torch
 from torch.utils.flop_counter import FlopCounterMode
 
@@ -12,8 +14,8 @@ def count_macs(subject: Subject) -> int:
     if isinstance(subject.model, Network):
         return subject.model.graph.macs
     with torch.no_grad(), FlopCounterMode(display=False) as counter:
-        subject.model(subject.images[:1])
-    return int(counter.get_total_flops()) // 2
+        subject.model(subject.images[:1].repeat(2, 1, 1, 1))  # some models cannot take one image
+    return int(counter.get_total_flops()) // 4
 
 
 @PROXIES.register("params")
@@ -23,6 +25,17 @@ class Params(GraphProxy):
 
     def measure(self, subject: Subject) -> float:
         return sum(parameter.numel() for parameter in subject.model.parameters())
+
+
+@PROXIES.register("log-params")
+class LogParams(Params):
+    """ln(parameters)."""
+
+    def of_graph(self, graph: Graph) -> float:
+        return math.log(super().of_graph(graph))
+
+    def measure(self, subject: Subject) -> float:
+        return math.log(super().measure(subject))
 
 
 @PROXIES.register("macs")

@@ -1,7 +1,6 @@
 """Chooses what is shown of each kind of result, with or without its run folder."""
 
 from dataclasses import dataclass, field, replace
-from functools import partial
 
 from robustnas.core.errors import UsageError
 from robustnas.networks.weights import read_tensor_file
@@ -9,7 +8,7 @@ from robustnas.reports.accuracy import accuracy_headlines, accuracy_section, rad
 from robustnas.reports.candidates import candidate_table, operation_figures, operation_table, search_sections
 from robustnas.reports.classes import class_sections
 from robustnas.reports.comparison import comparison_sections
-from robustnas.reports.diagrams import cell_diagram
+from robustnas.reports.diagrams import diagrams_of
 from robustnas.reports.merging import merging_sections
 from robustnas.reports.proxies import correlation_sections, score_table
 from robustnas.reports.searches import read_search
@@ -17,7 +16,7 @@ from robustnas.reports.section import Headline, Result, Section
 from robustnas.reports.training import training_sections
 from robustnas.reports.transfer import transfer_table
 from robustnas.runs.folder import CHECKPOINT, EXAMPLES, RunFolder
-from robustnas.spaces.catalogue import space_of
+from robustnas.spaces.base import Skeleton
 
 
 @dataclass(frozen=True)
@@ -94,12 +93,11 @@ class Contents:
         if not arch:
             return []
         try:
-            space = space_of(arch)
-            cells = space.cells(arch) if space else {}
+            figures = diagrams_of(arch, Skeleton(**self.result.get("skeleton") or {}))
         except UsageError:  # someone else's model, or a plug-in's that is not loaded now
-            cells = {}
-        figures = {f"cell-{k}": partial(cell_diagram, f"The {k} cell", edges) for k, edges in cells.items()}
-        text = ["Each numbered node sums the arrows that reach it."] if cells else []
+            figures = {}
+        has_cells = any(name.startswith("cell-") for name in figures)
+        text = ["Each numbered node sums the arrows that reach it."] if has_cells else []
         return [Section("Architecture", text, figures=figures, code=arch)]
 
     def _search(self) -> list[Section]:

@@ -45,6 +45,10 @@ class Space(Settings, abc.ABC):
     """A set of architectures. Sampling, mutation and crossover all derive from `choices`."""
 
     has_skips: ClassVar[bool] = False
+    default_proxy: ClassVar[str] = "default"
+    """The proxy that ranks this space best. "default" chooses one by each network's wiring."""
+    slices_weights: ClassVar[bool] = False
+    """Whether layers of one name differ in width, and take the first channels of the widest's weights."""
 
     @abc.abstractmethod
     def choices(self) -> list[tuple[int, ...]]:
@@ -102,7 +106,7 @@ class Space(Settings, abc.ABC):
 
     def shared_graph(self, arch: str, skeleton: Skeleton) -> Graph:
         """`arch` as a path of the supernet: layers that share weights have the same name."""
-        raise UsageError("This space has no supernet. Use --space darts or nb201, or another evaluator.")
+        raise UsageError("This space has no supernet. Use darts, nb201 or residual, or another evaluator.")
 
     def covering_archs(self) -> list[str]:
         """Architectures whose paths use every weight of the supernet between them."""

@@ -13,9 +13,13 @@ from robustnas.core.isolation import seeded
 from robustnas.core.registry import fold_name
 from robustnas.networks.graph import Graph, Shape
 from robustnas.networks.network import Network
-from robustnas.spaces.base import SPACES, Skeleton, Space
+from robustnas.spaces.base import Skeleton, Space
 from robustnas.spaces.baselines import BASELINES
+from robustnas.spaces.configured import Configured, labelled_space_of, plain_space_of
 
+_PLUG_IN_HINT = (
+    "A plug-in's space must be imported first, and its settings follow as `TEXT @ NAME:key=value`."
+)
 _TRIED_SIZES: dict[str, tuple[Any, Any]] = {"cells": (2, 5), "channels": (8, 32)}
 
 
@@ -34,13 +38,7 @@ def published() -> dict[str, str]:
 
 def space_of(arch: str) -> Space | None:
     """The space that `arch` is written for. Hand-designed baselines have none."""
-    spaces = (_default_space(SPACES.lookup(name)) for name in SPACES.names())
-    return next((space for space in spaces if space.recognises(arch)), None)
-
-
-@functools.cache
-def _default_space(kind: type[Space]) -> Space:
-    return kind()
+    return labelled_space_of(arch) or plain_space_of(arch)
 
 
 def tidy_arch(text: str) -> str:
@@ -56,7 +54,7 @@ def tidy_arch(text: str) -> str:
             return arch
     raise UsageError(
         f"{unknown('architecture', text, published())} Or give a Genotype(...) text, a NAS-Bench-201 string, "
-        "a WRN(...) or Residual(...) text, or a search's output folder."
+        "a WRN(...) or Residual(...) text, or a search's output folder. " + _PLUG_IN_HINT
     )
 
 
@@ -67,11 +65,29 @@ def arch_key(arch: str) -> str:
 
 def graph_of(arch: str, skeleton: Skeleton) -> Graph:
     space = space_of(arch)
-    return space.graph(arch, skeleton) if space else BASELINES[arch](skeleton)
+    if space is None and arch not in BASELINES:
+        raise UsageError(f"No space knows the architecture {excerpt(arch)}. {_PLUG_IN_HINT}")
+    graph = space.graph(arch, skeleton) if space else BASELINES[arch](skeleton)
+    return replace(graph, default_proxy=default_proxy_of(arch))
+
+
+def default_proxy_of(arch: str) -> str:
+    """The hand-designed baselines share one proxy, so that their scores can be compared."""
+    space = space_of(arch)
+    return space.default_proxy if space else "path-capacity"
+
+
+def cost_of(arch: str, skeleton: Skeleton) -> Cost:
+    return _cost_in(_class_of(space_of(arch)), arch, skeleton)
+
+
+def _class_of(space: Space | None) -> type:
+    return type(space.space if isinstance(space, Configured) else space)
 
 
 @functools.lru_cache(maxsize=20_000)
-def cost_of(arch: str, skeleton: Skeleton) -> Cost:
+def _cost_in(kind: type, arch: str, skeleton: Skeleton) -> Cost:
+    """`kind` is part of the key, because a notebook may define a space again."""
     graph = graph_of(arch, skeleton)
     return Cost(graph.params, graph.macs, graph.connected)
 
@@ -89,20 +105,21 @@ def takes_size(arch: str, size: str, image_shape: Shape = (3, 32, 32)) -> bool:
 def check_sizes(
     archs: Sequence[str], cells: int | None, channels: int | None, image_shape: Shape = (3, 32, 32)
 ) -> list[str]:
-    """Refuse a size that changes none of `archs`. Returns a warning for each that changes only some."""
-    examples = {type(space) if (space := space_of(arch)) else arch: arch for arch in reversed(archs)}
-    warnings = []
-    for size, value in (("cells", cells), ("channels", channels)):
-        if value is None:
-            continue
-        fixed = [excerpt(arch, 40) for arch in examples.values() if not takes_size(arch, size, image_shape)]
-        if fixed and len(fixed) == len(examples):
-            raise UsageError(f"--{size} has no effect on {some(fixed)}. Leave it out.")
-        if fixed:
-            warnings.append(
-                f"--{size} has no effect on networks such as {some(fixed)}: they keep their size."
-            )
-    return warnings
+    """Refuse sizes that change none of `archs`. Returns a warning for each that leaves some unchanged."""
+    examples = {_class_of(space) if (space := space_of(arch)) else arch: arch for arch in reversed(archs)}
+    given = [size for size, value in (("cells", cells), ("channels", channels)) if value is not None]
+    unchanged = {
+        f"--{size}": [
+            excerpt(arch, 40) for arch in examples.values() if not takes_size(arch, size, image_shape)
+        ]
+        for size in given
+    }
+    if examples and given and all(len(names) == len(examples) for names in unchanged.values()):
+        flags, names = " or ".join(unchanged), next(iter(unchanged.values()))
+        raise UsageError(f"Setting {flags} has no effect on {some(names)}. Leave it out.")
+    return [
+        f"{flag} has no effect on {some(names)} and the like." for flag, names in unchanged.items() if names
+    ]
 
 
 def build_network(arch: str, skeleton: Skeleton, seed: int) -> Network:

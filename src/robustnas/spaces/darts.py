@@ -68,6 +68,7 @@ class Darts(Space):
     """With four nodes, the genes are the 32 integers of ES-CRNA-ME's Section 3.1."""
 
     has_skips: ClassVar[bool] = True
+    default_proxy: ClassVar[str] = "log-params"
 
     nodes: Annotated[int, Field(ge=1, le=limits.NODES)] = 4
     ops: Annotated[tuple[str, ...], Joined, Field(min_length=1)] = SEARCHED_OPERATIONS

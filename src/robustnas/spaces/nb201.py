@@ -22,6 +22,7 @@ class NB201(Space):
     """`cells` counts the cells of each of the three stages."""
 
     has_skips: ClassVar[bool] = True
+    default_proxy: ClassVar[str] = "path-capacity"
 
     def choices(self) -> list[tuple[int, ...]]:
         return [tuple(range(len(OPERATIONS)))] * len(EDGES)

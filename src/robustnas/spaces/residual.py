@@ -2,11 +2,12 @@
 
 import bisect
 import dataclasses
+import itertools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from numbers import Integral
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 import numpy as np
 from pydantic import Field
@@ -118,6 +119,9 @@ class ResidualNets(Space):
     four depths and three growths. A text may lie off this grid, and is then encoded as its nearest point.
     """
 
+    default_proxy: ClassVar[str] = "path-capacity"
+    slices_weights: ClassVar[bool] = True
+
     stems: Annotated[tuple[Annotated[int, Field(ge=1, le=_LONGEST_STRIDE)], ...], *_Choices] = (1, 2, 3, 4)
     pools: Annotated[tuple[Annotated[int, Field(ge=1, le=_LONGEST_STRIDE)], ...], *_Choices] = (1,)
     stages: Annotated[tuple[Annotated[int, Field(ge=2, le=_MOST_STAGES)], ...], *_Choices] = (2, 3, 4)
@@ -186,6 +190,21 @@ class ResidualNets(Space):
 
     def graph(self, arch: str, skeleton: Skeleton) -> Graph:
         return residual_graph(Residual.parse(arch), skeleton)
+
+    def shared_graph(self, arch: str, skeleton: Skeleton) -> Graph:
+        return residual_graph(Residual.parse(arch), skeleton, shared=True)
+
+    def covering_archs(self) -> list[str]:
+        """The largest network of each stem, head and kind of block. The others are cut from these."""
+        choices = self.choices()
+        largest = tuple(map(max, choices))
+        varied = [(_STEM, _POOL), (_STAGES, _HEAD), (_BLOCK,), (_ACTIVATION,)]
+        archs = []
+        for places in varied:
+            for values in itertools.product(*(choices[place] for place in places)):
+                changed = dict(zip(places, values, strict=True))
+                archs.append(self.decode(tuple(changed.get(*gene) for gene in enumerate(largest))))
+        return archs
 
     def _genes(self, design: Residual) -> Genes:
         choices, absent = self.choices(), _MOST_STAGES - len(design.depths)

@@ -18,7 +18,7 @@ def residual_graph(design: "Residual", skeleton: Skeleton, *, shared: bool = Fal
     """In a supernet (`shared`), layers that cannot be cut from the same weights get different names."""
     layers = _Layers(design, skeleton)
     graph = layers.graph
-    x = layers.stem(f"stems.{design.stem}" if shared else "stem")
+    x = layers.stem(f"stems.{design.pool}_{design.stem}" if shared else "stem")
     for stage, (depth, width) in enumerate(zip(design.depths, design.widths, strict=True)):
         for block in range(depth):
             name = f"stages.{stage}.{block}.{design.block}" if shared else f"stages.{stage}.{block}"

@@ -1,6 +1,7 @@
-"""The three robustness benchmarks, as their authors publish them. Columns are named as `pgd_eps8`."""
+"""Robustness benchmarks, as their authors publish them. Columns are named as `pgd_eps8`."""
 
 import json
+import math
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -8,12 +9,22 @@ from pathlib import Path
 from typing import Any
 
 from robustnas.core.errors import UsageError, first_line
+from robustnas.core.progress import log
 from robustnas.core.sheets import read_text
 from robustnas.spaces.genotype import Genotype, checked_cell
 from robustnas.spaces.nb201 import NB201
+from robustnas.spaces.wrn import Description
 from robustnas.tables.table import Table
 
 ROBBENCH_FILE = "NAS-RobBench-201_html.json"
+NARES_FILE = "cifar10.jsonl"
+_NARES_COLUMNS = {
+    "test_clean_acc": "clean",
+    "Linf_fgsm_acc": "fgsm_eps8",
+    "Linf_pgd_acc": "pgd_eps8",
+    "Linf_cw_acc": "cw_eps8",
+    "Linf_aa_acc": "autoattack_eps8",
+}
 
 
 def _json(path: Path) -> Any:
@@ -22,7 +33,7 @@ def _json(path: Path) -> Any:
 
 
 @contextmanager
-def _reading(path: Path, benchmark: str) -> Iterator[None]:
+def _reading(path: Path | str, benchmark: str) -> Iterator[None]:
     try:
         yield
     except UsageError:
@@ -101,3 +112,37 @@ def _levels(name: str, value: Any, epsilons: list[float] | None) -> dict[str, fl
     if epsilons is None:  # a corruption, by severity
         return {f"{name}_{level}": float(item) for level, item in enumerate(value, start=1)}
     return {f"{name}_eps{eps:g}": float(item) for eps, item in zip(epsilons, value, strict=True)}
+
+
+def read_nares(path: Path) -> Table:
+    """NARes: `cifar10.jsonl`, a WRN a line. The format is that of its authors' loader.
+
+    It is untried on the real file, which may hold fractions or percentages: a column with no value above
+    1 is taken for fractions.
+    """
+    rows: dict[str, dict[str, float]] = {}
+    with path.open("rb") as lines:  # with its training curves, it may be too large to read whole
+        for number, line in enumerate(lines, start=1):
+            if not line.strip():
+                continue
+            with _reading(f"{path}, line {number},", "NARes"):
+                record = json.loads(line)
+                depths, widths = ([record["arch"][f"{size}{stage}"] for stage in "123"] for size in "DW")
+                rows[str(Description(depths, widths))] = _nares_accuracies(record.get("test_best"))
+    if not any(rows.values()):
+        raise UsageError(f"{path} has no accuracies under test_best. Give NARes's {NARES_FILE}.")
+    in_percent = {name for row in rows.values() for name, value in row.items() if value > 1}
+    fractions = {
+        arch: {name: value / 100 if name in in_percent else value for name, value in row.items()}
+        for arch, row in rows.items()
+    }
+    log.warning("The NARes reader is untried on the real file. Check a few of its figures against the paper.")
+    return Table.of_fractions(path, fractions)
+
+
+def _nares_accuracies(results: Any) -> dict[str, float]:
+    (found,) = results or [{}]
+    given = {name: float(found[key]) for key, name in _NARES_COLUMNS.items() if found.get(key) is not None}
+    if any(value < 0 or value > 100 for value in given.values()):
+        raise ValueError("an accuracy is outside 0 to 100")
+    return {name: value for name, value in given.items() if not math.isnan(value)}

@@ -18,6 +18,8 @@ from robustnas.networks.network import LayerTree
 
 def trains_natively(network: LayerTree, images: Tensor) -> bool:
     """Whether the kernels cover `network`'s graph in train mode."""
+    if not network.exact_weights:
+        return False
     graph, weights = network.graph, []
     # Only this graph's layers are looked at, because a supernet has thousands of others.
     for layer in graph.layers:

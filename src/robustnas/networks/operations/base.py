@@ -138,7 +138,12 @@ class _Measured(NamedTuple):
 @functools.lru_cache(maxsize=1024)
 def _measure(operation: Operation, shapes: tuple[Shape, ...]) -> _Measured:
     with seeded(0), torch.no_grad():
-        module = operation.module(*shapes)
+        try:
+            module = operation.module(*shapes)
+        except TypeError as error:
+            raise operation.refusal(
+                f"module() fails, given one shape an input: {first_line(error)}"
+            ) from error
         if not isinstance(module, nn.Module):
             raise operation.refusal(f"module() must return a torch.nn.Module, not {type(module).__name__}")
         inputs = [torch.randn(2, *shape) for shape in shapes]

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any, ClassVar, cast
 
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -93,8 +93,10 @@ class Conv(_Weighted):
             x = F.pad(x, (-1, 1, -1, 1))
         if self.kernel == (1, 1) and self.stride != (1, 1):
             x = x[:, :, :: self.stride[0], :: self.stride[1]]
-        output: Tensor = module(x)
-        return output
+        elif x.shape[1] == 1 and self.stride[0] == 1 < self.stride[1] and self._side(x.shape[3], 1) == 1:
+            # On the CPU, PyTorch gets this single column wrong with channels-last weights. Two are right.
+            return cast(Tensor, module(F.pad(x, (0, self.stride[1])))[..., :1])
+        return cast(Tensor, module(x))
 
 
 class Depthwise(Conv):
@@ -164,5 +166,4 @@ class Linear(_Weighted):
         return type(module) is nn.Linear and module.weight.shape == (self.channels, self._features(shapes[0]))
 
     def forward(self, inputs: Sequence[Tensor], module: Any, context: Context) -> Tensor:
-        output: Tensor = module(inputs[0].flatten(1))
-        return output
+        return cast(Tensor, module(inputs[0].flatten(1)))

@@ -1,0 +1,1 @@
+"""An activation of your own, in a network that is trained, attacked, saved and exported."""
