@@ -28,7 +28,6 @@ from .jobs.correlate import CorrelationResult as CorrelationResult
 from .jobs.correlate import correlate as correlate
 from .jobs.evaluate import evaluate_saved as evaluate_saved
 from .jobs.export import export as export
-from .jobs.export import predict as predict
 from .jobs.names import describe_names as describe_names
 from .jobs.names import names as names
 from .jobs.plugins import register_attack as register_attack
@@ -36,6 +35,7 @@ from .jobs.plugins import register_evaluator as register_evaluator
 from .jobs.plugins import register_proxy as register_proxy
 from .jobs.plugins import register_space as register_space
 from .jobs.plugins import register_strategy as register_strategy
+from .jobs.predict import predict as predict
 from .jobs.report import report as report
 from .jobs.run import RunResult as RunResult
 from .jobs.run import run as run

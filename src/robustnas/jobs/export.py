@@ -1,115 +1,69 @@
-"""Delivering a trained model: exporting it, and classifying picture files with it."""
+"""Writing a model as the file that ships, and measuring that file."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+import tempfile
+from dataclasses import dataclass, field
 from pathlib import Path
 
-import numpy as np
 import torch
-from torch import Tensor, nn
 
-from robustnas.core.errors import UsageError
-from robustnas.data.dataset import to_floats
-from robustnas.data.folders import pictures_under
-from robustnas.data.pictures import UnreadablePictureError, decode
-from robustnas.execution.resources import Resources
-from robustnas.models.exported import read_onnx, write_exported
-from robustnas.models.sources import Model, whole_model
+from robustnas.core.errors import RobustNASError, UsageError
+from robustnas.core.results import Result
+from robustnas.models.exported import Exporter, size_on_disk, staged
+from robustnas.models.onnx_files import latency_ms
+from robustnas.models.sources import ModelSource, shaped_model
 from robustnas.networks.graph import Shape
 from robustnas.options.base import job
 from robustnas.options.export import ExportOptions
-from robustnas.options.predict import PredictOptions
-
-_BATCH = 32
 
 
 @dataclass(frozen=True)
-class ExportResult:
+class ExportResult(Result):
     path: Path
     classes: list[str] | None
     image_shape: Shape
     max_difference: float
     """Between the logits of the written file and of the model."""
-
-
-@dataclass(frozen=True)
-class Prediction:
-    path: str
-    label: str | None = None
-    index: int | None = None
-    probability: float | None = None
-    error: str | None = None
-
-
-@dataclass(frozen=True)
-class PredictResult:
-    predictions: list[Prediction]
-
-
-def _image_shape(model: Model, name: str | Path) -> Shape:
-    if model.image_shape is None:
-        raise UsageError(
-            f"{name} does not record its image size. Give a run folder, or a file that robustnas exported."
-        )
-    return model.image_shape
+    size_bytes: int = 0
+    latency_ms: float | None = None
+    """For one image in onnxruntime, on `threads` of the CPU. A .pt2 file is converted to be timed."""
+    threads: int = 1
+    notes: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
 
 
 @job(ExportOptions)
 def export(options: ExportOptions) -> ExportResult:
-    """Write MODEL as `.onnx` or `.pt2`, with its normalisation, its class names and a variable batch size."""
+    """Write a model as `.onnx` or `.pt2`, with its normalisation, its class names and a variable batch size.
+
+    Example:
+        robustnas.export("runs/photos", "model.onnx")
+        robustnas.export(my_module, "mine.onnx", image_shape=(3, 64, 64))
+    """
     path = Path(options.out)
     if path.suffix.lower() not in (".onnx", ".pt2") or path.is_dir():
         raise UsageError(f"Give a file that ends in .onnx or .pt2 as --out, not {path}.")
-    loaded = whole_model(options.model, torch.device("cpu"))
-    shape = _image_shape(loaded, options.model)
-    details = {"classes": loaded.classes, "image_shape": shape, "cropped": loaded.cropped}
-    return ExportResult(path, loaded.classes, shape, write_exported(loaded.module, shape, path, details))
-
-
-@job(PredictOptions)
-def predict(options: PredictOptions) -> PredictResult:
-    """Classify picture files, or all the pictures under folders, read as they were for training."""
-    paths = [
-        str(file)
-        for given in options.images
-        for file in (pictures_under(Path(given)) if Path(given).is_dir() else [given])
-    ]
-    predictions: list[Prediction] = []
-    with Resources(options.device, options.workers).here() as place:
-        classifier: Callable[[Tensor], Tensor]
-        if str(options.model).lower().endswith(".onnx"):
-            classifier, details = read_onnx(Path(options.model))
-            loaded = Model.described(nn.Identity(), details)
-        else:
-            loaded = whole_model(options.model, place)
-            classifier = loaded.module
-        shape = _image_shape(loaded, options.model)
-        for start in range(0, len(paths), _BATCH):
-            predictions += _classified(paths[start : start + _BATCH], classifier, loaded, shape, place)
-    if all(prediction.error for prediction in predictions):
-        raise UsageError(
-            f"No picture could be read. {predictions[0].error if predictions else 'None was found'}."
+    source = ModelSource(options.model, options.weights, options.mean, options.std, classes=options.classes)
+    model = shaped_model(source, options.image_shape, torch.device("cpu"))
+    assert model.image_shape is not None
+    shape, notes = model.image_shape, list(model.notes)
+    exporter = Exporter(model.module, shape, source.label)
+    with staged(path) as file:
+        difference = exporter.write(file, model.details())
+        size = size_on_disk(file)
+        latency = (
+            latency_ms(file, shape) if file.suffix.lower() == ".onnx" else _converted(exporter, shape, notes)
         )
-    return PredictResult(predictions)
+    return ExportResult(
+        path, model.classes, shape, difference, size, latency, torch.get_num_threads(), notes, model.warnings
+    )
 
 
-@torch.no_grad()
-def _classified(
-    paths: list[str], classifier: Callable[[Tensor], Tensor], model: Model, shape: Shape, device: torch.device
-) -> list[Prediction]:
-    pixels, found = {}, {}
-    for path in paths:
+def _converted(exporter: Exporter, shape: Shape, notes: list[str]) -> float | None:
+    """The latency of a scratch ONNX copy. A .pt2 file is of use without it."""
+    with tempfile.TemporaryDirectory() as scratch:
         try:
-            pixels[path] = decode(path, shape, cropped=model.cropped)
-        except UnreadablePictureError as error:
-            found[path] = Prediction(path, error=str(error))
-    if pixels:
-        chances = classifier(to_floats(torch.from_numpy(np.stack(list(pixels.values()))).to(device))).softmax(
-            dim=1
-        )
-        for path, row in zip(pixels, chances.cpu(), strict=True):
-            index = int(row.argmax())
-            found[path] = Prediction(
-                path, model.classes[index] if model.classes else str(index), index, float(row[index])
-            )
-    return [found[path] for path in paths]
+            exporter.write(copy := Path(scratch) / "copy.onnx", {})
+        except RobustNASError as error:
+            notes.append(f"Its latency in onnxruntime was not measured. {error}")
+            return None
+        return latency_ms(copy, shape)

@@ -1,185 +1,198 @@
 """What users may give as MODEL, and matching it to a data set."""
 
-import importlib.util
 import re
-import sys
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
-import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import nn
 
 from robustnas.core.devices import choose_device
-from robustnas.core.errors import UsageError, excerpt, first_line, some
-from robustnas.core.isolation import seeded
-from robustnas.data.dataset import Dataset, Split
-from robustnas.data.decoded import label_key
+from robustnas.core.errors import UsageError, excerpt
+from robustnas.core.isolation import call_for_logits, evaluating, placement, seeded
+from robustnas.core.progress import log
+from robustnas.data.dataset import Dataset
 from robustnas.data.loading import Data, load_data
-from robustnas.models.architectures import is_path, resolve_arch, skeleton_for
-from robustnas.models.exported import read_pt2
-from robustnas.networks.graph import Shape
+from robustnas.models.adapter import Adapter, Normalisation, blaming, copy_of, normalisation_from, unwrapped
+from robustnas.models.adapter import Channels as Channels
+from robustnas.models.architectures import is_path, model_file_in, resolve_arch, skeleton_for
+from robustnas.models.checkpoints import Checkpoint
+from robustnas.models.factories import Factory, module_digest
+from robustnas.models.heads import head_names, resize_head
+from robustnas.models.hub import read_pretrained, repository_of
+from robustnas.models.labels import ClassNames, read_class_names
+from robustnas.models.labels import labelled_for as labelled_for
+from robustnas.models.model import Model as Model
+from robustnas.models.model import card_of, read_model_file, remember
+from robustnas.models.onnx_files import read_onnx
+from robustnas.models.pt2 import read_pt2
+from robustnas.models.starting import Anything
 from robustnas.networks.network import Network
-from robustnas.networks.weights import load_strictly, read_state
-from robustnas.runs.folder import MODEL, RunFolder
+from robustnas.runs.folder import MODEL
+from robustnas.spaces.base import Skeleton
 from robustnas.spaces.catalogue import build_network
-from robustnas.spaces.saved import read_model
-
-Channels = str | Sequence[float] | None
-_FACTORY = re.compile(r"(.+\.py):(\w+)")
-
-
-@dataclass(frozen=True)
-class Model:
-    """A classifier of [0, 1] images, with whatever its file says about it."""
-
-    module: nn.Module
-    image_shape: Shape | None = None
-    classes: list[str] | None = None
-    cropped: bool = False
-
-    @classmethod
-    def described(cls, module: nn.Module, details: dict[str, Any]) -> "Model":
-        shape = details.get("image_shape")
-        return cls(
-            module, tuple(shape) if shape else None, details.get("classes"), details.get("cropped", False)
-        )
 
 
 @dataclass(frozen=True)
 class ModelSource:
     """MODEL with its options."""
 
-    name: str | Path
+    name: Anything
     weights: str | Path | None = None
     mean: Channels = None
     std: Channels = None
     cells: int | None = None
     channels: int | None = None
+    classes: ClassNames | None = None
+    takes_onnx: bool = False
+
+    @property
+    def label(self) -> str:
+        """How messages and tables name it."""
+        if isinstance(self.name, nn.Module):
+            return type(unwrapped(self.name)).__name__
+        path = self._path()
+        return str(getattr(self.name, "arch", self.name) if path is None else path)
 
     @property
     def needs_weights(self) -> bool:
         """Whether it names only code or an architecture."""
-        return self._stored_file() is None
+        return not (isinstance(self.name, nn.Module) or repository_of(self.name) or self.file())
 
-    def stored(self, device: torch.device) -> Model | None:
-        """The model, if its file holds it whole."""
-        path = self._stored_file()
-        if path is None or self.weights is not None:
+    def file(self) -> Path | None:
+        """The file that holds it whole, if there is one."""
+        if (path := self._path()) is None or Factory.named(path) or repository_of(path):
             return None
-        if path.suffix.lower() == ".pt2":
-            return self._normalising(Model.described(*read_pt2(path, device)), device)
-        network, card = read_model(path)
-        if self.mean is not None or self.std is not None:
-            raise UsageError(f"{path} has its own normalisation inside. Leave out --mean and --std.")
-        return Model(network.to(device), card.skeleton.image_shape, card.classes, card.cropped)
-
-    def for_data(self, dataset: Dataset, device: torch.device) -> Model:
-        """The model, built to fit `dataset` if it is not stored whole."""
-        if model := self.stored(device):
-            return model
-        if factory := _FACTORY.fullmatch(str(self.name)):
-            module = _from_factory(Path(factory[1]), factory[2])
-            if self.weights is not None:
-                load_strictly(module, read_state(Path(self.weights)), Path(self.weights))
-            return self._normalising(Model(module.to(device).eval()), device)
-        if self._stored_file() == Path(self.name):
-            raise UsageError(f"{self.name} has its weights inside. Leave out --weights.")
-        arch = resolve_arch(self.name)
-        if self.weights is None:
-            raise UsageError(
-                f"{excerpt(self.name)} is an untrained architecture. Give its --weights, or train it."
-            )
-        state = read_state(Path(self.weights))
-        skeleton = replace(
-            skeleton_for(self.name, dataset, self.cells, self.channels),
-            stem="imagenet" if any("stem0." in name for name in state) else "cifar",
-            auxiliary=any("auxiliary_head." in name for name in state),
-        )
-        network = build_network(arch, skeleton, seed=0)
-        load_strictly(network, state, Path(self.weights))
-        return self._normalising(Model(network.to(device).eval(), dataset.image_shape), device)
-
-    def _stored_file(self) -> Path | None:
-        path, suffix = Path(self.name), Path(self.name).suffix.lower()
-        if suffix in (".pt2", ".safetensors"):
+        suffix = path.suffix.lower()
+        if suffix in (".pt2", ".safetensors", ".onnx") and not path.is_dir():
             if not path.is_file():
                 raise UsageError(f"There is no file {path}. Check the path.")
             return path
-        if suffix in (".pt", ".pth", ".ckpt", ".bin", ".tar", ".py"):
+        if suffix in (".pt", ".pth", ".ckpt", ".bin", ".tar", ".py") and not path.is_dir():
             raise UsageError(
                 f"{path} alone is not a model. Give file.py:factory or an architecture, with --weights."
             )
-        if suffix == ".onnx":
+        return path / MODEL if is_path(path / MODEL) else None
+
+    def stored(self, device: torch.device) -> Model | None:
+        """The model, unless it is an architecture, which is built to fit the data."""
+        checkpoint = None if self.weights is None else Checkpoint.read(self.weights)
+        given, path = normalisation_from(self.mean, self.std), self.file()
+        if isinstance(self.name, nn.Module):
+            at_home = checkpoint is None and placement(self.name, torch.empty(0))[0] == device
+            module = self.name if at_home else copy_of(self.name)
+            model = Model.of(module, card_of(module), module_digest(module))
+        elif factory := Factory.named(self.name):
+            names = self._class_names() or (checkpoint and checkpoint.card and checkpoint.card.classes)
+            module, code = factory.make(0, len(names) if names else None, insist=self.classes is None)
+            model = Model(module, code=code)
+        elif repository := repository_of(self.name):
+            model, given = read_pretrained(repository, given, headless=checkpoint is not None), None
+        elif path is None or (checkpoint is not None and path != self._path()):
+            return None
+        elif checkpoint is not None:
+            raise UsageError(f"{path} has its weights inside. Leave out --weights.")
+        elif path.suffix.lower() == ".pt2":
+            model = Model.described(*read_pt2(path, device), path)
+        elif path.suffix.lower() == ".onnx":
+            if not self.takes_onnx:
+                raise UsageError(
+                    f"{path} is an ONNX file, which has no gradients. `evaluate` and `predict` take one; "
+                    "here, give the run folder or a .pt2 file."
+                )
+            model = Model.described(*read_onnx(path), path)
+        else:
+            model = read_model_file(path)
+        if self.cells is not None or self.channels is not None:
+            raise UsageError(f"{self.label} has a size of its own. Leave out --cells and --channels.")
+        return self._finished(model, checkpoint, given, device)
+
+    def for_data(self, dataset: Dataset, device: torch.device) -> Model:
+        """The model, built to fit `dataset` if it is an architecture."""
+        if model := self.stored(device):
+            return model
+        assert not isinstance(self.name, nn.Module)
+        arch = resolve_arch(self.name)
+        if self.weights is None:
             raise UsageError(
-                "An ONNX file has no gradients to attack with. Give the run folder or a .pt2 file."
+                f"{excerpt(self.label)} is an untrained architecture. Give its --weights, or train it."
             )
-        return path / MODEL if is_path(path) and (path / MODEL).is_file() else None
-
-    def _normalising(self, model: Model, device: torch.device) -> Model:
-        if self.mean is None and self.std is None:
-            return model
-        mean, std = _channel_values("mean", self.mean, 0), _channel_values("std", self.std, 1)
-        if min(std) <= 0:
-            raise UsageError("Every value of --std must be above zero.")
-        if isinstance(model.module, Network):
-            model.module.normalise_with(mean, std)
-            return model
-        return replace(model, module=Normalised(model.module, mean, std).to(device))
-
-
-class Normalised(nn.Module):
-    mean: Tensor
-    std: Tensor
-
-    def __init__(self, model: nn.Module, mean: list[float], std: list[float]) -> None:
-        super().__init__()
-        self.model = model
-        self.register_buffer("mean", torch.tensor(mean).view(1, -1, 1, 1))
-        self.register_buffer("std", torch.tensor(std).view(1, -1, 1, 1))
-
-    def forward(self, images: Tensor) -> Any:
-        return self.model((images - self.mean) / self.std)
-
-
-def _channel_values(name: str, given: Channels, default: float) -> list[float]:
-    try:
-        parts = re.split(r"[,\s]+", given.strip("()[] ")) if isinstance(given, str) else given
-        values = [float(part) for part in ([default] if parts is None else parts)]
-    except ValueError:
-        values = []
-    if not values or not all(abs(value) <= 10 for value in values):
-        raise UsageError(
-            f"Write --{name} as one number a channel on the [0, 1] scale, such as 0.49,0.48,0.45."
+        checkpoint = Checkpoint.read(self.weights)
+        names = self._class_names() or (checkpoint.card.classes if checkpoint.card else dataset.classes)
+        skeleton = replace(
+            skeleton_for(self.name, dataset, self.cells, self.channels),
+            classes=len(names),
+            stem="imagenet" if any("stem0." in name for name in checkpoint.tensors) else "cifar",
+            auxiliary=any("auxiliary_head." in name for name in checkpoint.tensors),
         )
-    return values
+        model = Model(build_network(arch, skeleton, seed=0), dataset.image_shape, code=arch)
+        return self._finished(model, checkpoint, normalisation_from(self.mean, self.std), device)
+
+    def _path(self) -> Path | None:
+        if isinstance(self.name, str | Path):
+            return Path(self.name)
+        found = getattr(self.name, "model", None) or getattr(self.name, "path", None)
+        return Path(found) if isinstance(found, str | Path) else None
+
+    def _class_names(self) -> list[str] | None:
+        return None if self.classes is None else read_class_names(self.classes)
+
+    def _finished(
+        self, model: Model, checkpoint: Checkpoint | None, given: Normalisation | None, device: torch.device
+    ) -> Model:
+        """With --weights, --mean, --std and --classes applied, on the device."""
+        if given is not None and model.normalises:
+            raise UsageError(f"{self.label} has its own normalisation inside. Leave out --mean and --std.")
+        if checkpoint is not None:
+            model, card = _with_weights(model, checkpoint), checkpoint.card
+            if given is None and card and card.mean and card.std and not isinstance(model.module, Adapter):
+                given = card.mean, card.std
+        elif Factory.named(self.name):
+            caution = f"{self.label} was given no --weights, so it has whatever weights it makes or loads."
+            model = replace(model, notes=[*model.notes, caution])
+        module = model.module
+        if given is not None and isinstance(module, Network) and module is not self.name:
+            module.normalise_with(*given)
+        elif given is not None:
+            module = Adapter(module, given)
+        return replace(model, module=module.to(device), classes=self._class_names() or model.classes)
 
 
-def _from_factory(path: Path, name: str) -> nn.Module:
-    """Run the user's file, with its folder importable as it is for a script."""
-    spec = importlib.util.spec_from_file_location(f"robustnas_factory_{path.stem}", path)
-    if not path.is_file() or spec is None or spec.loader is None:
-        raise UsageError(f"There is no file {path}. Check the path.")
-    code = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
-    folder = str(path.resolve().parent)
-    sys.path.insert(0, folder)
-    try:
-        with seeded(0):
-            spec.loader.exec_module(code)
-            module = getattr(code, name)()
-    except Exception as error:
+def _with_weights(model: Model, checkpoint: Checkpoint) -> Model:
+    """Weights that were trained here bring their card, and may have another head than the code makes."""
+    inner, card = unwrapped(model.module), checkpoint.card
+    if card is not None and card.origin != "architecture":
+        with blaming(f"{checkpoint.name} was not trained from this model"), evaluating(model.module):
+            images = torch.zeros(2, *card.skeleton.image_shape)
+            if call_for_logits(model.module, images).shape[1] != len(card.classes):
+                resize_head(inner, head_names(model.module, images), len(card.classes))
+    found = checkpoint.load_into(inner)
+    if card is not None:
+        model = Model.of(model.module, card, model.code)
+    return replace(model, notes=[*model.notes, *found.notes], warnings=[*model.warnings, *found.warnings])
+
+
+def count_outputs(model: Model, label: str, images: torch.Tensor) -> int:
+    """Run the model once, so that one which cannot take these images is refused with the cause."""
+    with (
+        blaming(
+            f"{excerpt(label)} cannot run on images of {tuple(images.shape[1:])}",
+            "Check the data, the image size, --mean and --std.",
+        ),
+        evaluating(model.module),
+        seeded(0, images.device),
+        torch.no_grad(),
+    ):
+        logits = call_for_logits(model.module, images, placement(model.module, images)[1])
+        if logits.ndim != 2 or len(logits) != len(images):
+            raise UsageError(f"it returned {tuple(logits.shape)}, not a row of logits an image")
+    if model.classes and len(model.classes) != logits.shape[1]:
         raise UsageError(
-            f"{path}:{name}() failed with {type(error).__name__}: {first_line(error)}."
-        ) from error
-    finally:
-        sys.path.remove(folder)
-    if not isinstance(module, nn.Module):
-        raise UsageError(
-            f"{path}:{name}() must return a torch.nn.Module, but returned {type(module).__name__}."
+            f"{excerpt(label)} has {logits.shape[1]} outputs, but {len(model.classes)} class names. "
+            "Give --classes one name an output, in order."
         )
-    return module
+    return logits.shape[1]
 
 
 def open_models(
@@ -195,48 +208,62 @@ def open_models(
         model or source.for_data(dataset, device) for model, source in zip(stored, sources, strict=True)
     ]
     for model, source in zip(models, sources, strict=True):
-        try:
-            with torch.no_grad(), seeded(0, device):
-                model.module(dataset.test.subset(slice(2)).tensors(device)[0])
-        except (RuntimeError, AssertionError, TypeError, ValueError) as error:
-            raise UsageError(
-                f"{excerpt(source.name)} cannot run on the {dataset.image_shape} images of {dataset.name} "
-                f"({first_line(error)}). Check --data, --image-size, --mean and --std."
-            ) from None
+        count_outputs(model, source.label, dataset.test.subset(slice(2)).tensors(device)[0])
     return models, dataset
 
 
-def labelled_for(model: Model, dataset: Dataset) -> Split:
-    """The test images, with labels numbered as the model numbers its classes."""
-    ours, theirs = ([label_key(name) for name in names] for names in (model.classes or [], dataset.classes))
-    unnamed = any(all(name.isdecimal() for name in names) for names in (ours, theirs))
-    if ours != theirs and set(theirs) <= set(ours):
-        return replace(
-            dataset.test, labels=np.array([ours.index(name) for name in theirs])[dataset.test.labels]
-        )
-    if not ours or ours == theirs or (unnamed and len(ours) == len(theirs)):
-        return dataset.test
-    raise UsageError(
-        f"The model's classes are {some(model.classes or [])}, but {dataset.name} has "
-        f"{some(dataset.classes)}. Give the data that it was trained for with --data."
-    )
-
-
-def whole_model(name: str | Path, device: torch.device) -> Model:
-    if model := ModelSource(name).stored(device):
+def whole_model(source: Anything | ModelSource, device: torch.device) -> Model:
+    """A model that needs no data to be built."""
+    source = source if isinstance(source, ModelSource) else ModelSource(source)
+    if model := source.stored(device):
         return model
-    if is_path(name):
-        kind = RunFolder.read(Path(name)).kind
-        raise UsageError(
-            f"{name} holds a `{kind}` without a trained model. Finish it, or train its architecture."
-        )
+    if is_path(source.label):
+        model_file_in(Path(source.label))
     raise UsageError(
-        f"There is no trained model at {excerpt(name)}. Give a run folder, a .safetensors or a .pt2 file."
+        f"There is no trained model at {excerpt(source.label)}. Give a run folder, a model file, "
+        "hf:REPOSITORY or file.py:factory."
     )
 
 
-def load(path: str | Path, *, device: str = "cpu") -> nn.Module:
-    """The trained model in a run folder or a model file, in eval mode. Its `classes` has the class names."""
-    model = whole_model(path, choose_device(device))
-    vars(model.module)["classes"] = model.classes
-    return model.module
+def shaped_model(source: ModelSource, shape: str | Sequence[int] | None, device: torch.device) -> Model:
+    """A whole model that is known to run on its `image_shape`, which `shape` sets."""
+    model = whole_model(source, device)
+    if shape is not None:
+        sides = re.split(r"[x×,\s]+", shape.strip("()[] ").lower()) if isinstance(shape, str) else shape
+        if not (isinstance(sides, Sequence) and len(sides) == 3 and all(str(n).isdecimal() for n in sides)):
+            raise UsageError(
+                f"Write the image shape as channels, height and width, as in 3x32x32, not {shape}."
+            )
+        model = replace(model, image_shape=Skeleton(image_shape=tuple(sides)).image_shape)  # type: ignore[arg-type]
+    if model.image_shape is None:
+        raise UsageError(
+            f"{source.label} does not record its image size. Give it as --image-shape 3x32x32, or in "
+            "Python as image_shape=(3, 32, 32)."
+        )
+    count_outputs(model, source.label, torch.zeros(2, *model.image_shape, device=device))
+    return model
+
+
+def load(path: Anything, *, device: str = "cpu", weights: str | Path | None = None) -> nn.Module:
+    """A trained model, in eval mode. Its `classes` has the class names.
+
+    A run folder or a `.safetensors` file runs no code, whatever was trained. A `.pt2` file and a factory
+    file are code: load only those that you trust.
+
+    Args:
+        path: A run folder, a model file, a result, `hf:REPOSITORY` or `file.py:factory`.
+        device: cpu, cuda, cuda:N or mps.
+        weights: For a factory, a checkpoint or a run folder.
+
+    Example:
+        model = robustnas.load("runs/demo")
+        name = model.classes[model(images).argmax(1)[0]]
+    """
+    model = whole_model(ModelSource(path, weights), choose_device(device))
+    for text in (*model.notes, *model.warnings):
+        log.warning(text)
+    for part in model.module.modules():  # exported modules refuse eval()
+        part.training = False
+    if not hasattr(model.module, "classes"):
+        vars(model.module)["classes"] = model.classes
+    return remember(model.module, model.card)

@@ -1,8 +1,7 @@
-"""Reading and writing weights. Nothing here runs pickled code, and nothing loads in part."""
+"""Our own tensor files: safetensors, with details and a checksum in the header. Nothing loads in part."""
 
+import hashlib
 import json
-import pickle
-import warnings
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -17,16 +16,38 @@ from robustnas.core.files import jsonable, write_atomically
 
 State = dict[str, Tensor]
 FORMAT = 1
-_METADATA_KEY = "robustnas"
-_CONTAINERS = ("state_dict", "model_state_dict", "model", "net")
-_WRAPPERS = ("module.", "_orig_mod.")
+METADATA_KEY = "robustnas"
+
+
+class DamagedFileError(UsageError):
+    """A tensor file no longer holds what was written to it."""
+
+
+def tensors_digest(tensors: Mapping[str, Tensor]) -> str:
+    """The SHA-256 of the names, types, shapes and values, wherever and however they are laid out."""
+    content = hashlib.sha256()
+    for name in sorted(tensors):
+        tensor = tensors[name].detach().cpu()
+        content.update(f"{name} {tensor.dtype} {tuple(tensor.shape)}".encode())
+        flat = tensor.clone(memory_format=torch.contiguous_format).view(-1)
+        content.update(flat.view(torch.uint8).numpy().data)
+    return content.hexdigest()
+
+
+def _checksum(tensors: Mapping[str, Tensor], header: Mapping[str, object]) -> str:
+    return hashlib.sha256((json.dumps(header, sort_keys=True) + tensors_digest(tensors)).encode()).hexdigest()
 
 
 def tensor_file_bytes(tensors: Mapping[str, Tensor], kind: str, details: Mapping[str, object]) -> bytes:
     """A safetensors file, with `details` as JSON in its header."""
-    header = json.dumps(jsonable({"format": FORMAT, "kind": kind, **details}))
-    plain = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
-    return safetensors.torch.save(plain, {_METADATA_KEY: header})
+    header = jsonable({"format": FORMAT, "kind": kind, **details})
+    # Copies, because safetensors refuses tied weights.
+    plain = {
+        name: tensor.detach().to("cpu", copy=True, memory_format=torch.contiguous_format)
+        for name, tensor in tensors.items()
+    }
+    header["checksum"] = _checksum(plain, header)
+    return safetensors.torch.save(plain, {METADATA_KEY: json.dumps(header)})
 
 
 def write_tensor_file(
@@ -35,29 +56,8 @@ def write_tensor_file(
     write_atomically(path, tensor_file_bytes(tensors, kind, details))
 
 
-def _read_safetensors(path: Path) -> tuple[State, dict[str, str]]:
-    try:
-        with safetensors.safe_open(path, "pt") as file:
-            return {name: file.get_tensor(name).clone() for name in file.keys()}, file.metadata() or {}  # noqa: SIM118
-    except safetensors.SafetensorError as error:
-        raise UsageError(f"{path} is cut short or damaged ({first_line(error)}). Copy it again.") from None
-
-
-def read_tensor_file(path: Path, kind: str) -> tuple[State, dict[str, Any]]:
-    """What `write_tensor_file` stored."""
-    _check_exists(path)
-    tensors, metadata = _read_safetensors(path)
-    details = json.loads(metadata.get(_METADATA_KEY, "{}"))
-    if details.get("format", FORMAT) > FORMAT:
-        raise UsageError(f"{path} has format {details['format']}, from a newer release. Upgrade robustnas.")
-    if details.get("kind") != kind:
-        raise UsageError(
-            f"{path} is not a {kind} saved by robustnas. For bare weights, give ARCH with --weights."
-        )
-    return tensors, details
-
-
-def _check_exists(path: Path) -> bytes:
+def file_start(path: Path) -> bytes:
+    """The first bytes of a weights file. What is often downloaded in place of one is refused."""
     if not path.is_file():
         raise UsageError(f"There is no file {path}. Check the path.")
     with path.open("rb") as file:
@@ -69,46 +69,51 @@ def _check_exists(path: Path) -> bytes:
     return start
 
 
-def read_state(path: Path) -> State:
-    """The state dict in a safetensors or PyTorch file, out of any checkpoint dictionary around it."""
-    if _check_exists(path)[8:9] == b"{" or path.suffix == ".safetensors":
-        return _read_safetensors(path)[0]
+def read_safetensors(path: Path) -> tuple[State, dict[str, Any]]:
+    """Anyone's safetensors file. One of ours comes with its details, and is checked against its checksum."""
+    file_start(path)
     try:
-        with warnings.catch_warnings(action="ignore"):
-            content = torch.load(path, map_location="cpu", weights_only=True)
-    except pickle.UnpicklingError:
-        raise UsageError(
-            f"{path} is damaged, or holds pickled objects that could run code. Save model.state_dict() alone."
+        with safetensors.safe_open(path, "pt") as file:
+            tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
+            details = dict(json.loads((file.metadata() or {}).get(METADATA_KEY, "{}")))
+    except (safetensors.SafetensorError, ValueError, TypeError) as error:
+        raise DamagedFileError(
+            f"{path} is cut short or damaged ({first_line(error)}). Restore it from a copy."
         ) from None
-    except Exception as error:  # a cut file raises many types
-        raise UsageError(
-            f"{path} is cut short or is not a checkpoint ({first_line(error)}). Copy it again."
-        ) from None
-    while isinstance(content, Mapping) and (
-        inner := [k for k in _CONTAINERS if isinstance(content.get(k), Mapping)]
-    ):
-        content = content[inner[0]]
-    if not (
-        isinstance(content, Mapping) and content and all(isinstance(v, Tensor) for v in content.values())
-    ):
-        raise UsageError(
-            f"{path} holds no state dict. Save model.state_dict(), or put it under 'state_dict'."
-        )
-    return {str(name): tensor for name, tensor in content.items()}
+    if isinstance(details.get("format"), int) and details["format"] > FORMAT:
+        raise UsageError(f"{path} has format {details['format']}, from a newer release. Upgrade robustnas.")
+    if "checksum" in details:
+        if details.pop("checksum") != _checksum(tensors, details):
+            raise DamagedFileError(f"{path} is damaged: its checksum does not match. Restore it from a copy.")
+    elif details and _has_blank_weights(tensors):
+        raise DamagedFileError(f"{path} is damaged: whole layers are zero. Restore it from a copy.")
+    return tensors, details
 
 
-def _unwrapped(name: str) -> str:
-    while name.startswith(_WRAPPERS):
-        name = name.partition(".")[2]
-    return name.replace("._orig_mod.", ".")
+def _has_blank_weights(tensors: State) -> bool:
+    """The first release wrote no checksum. But it started no layer at zero, so one that is has been wiped."""
+    return any(
+        tensor.ndim > 1 and not tensor.any()
+        for name, tensor in tensors.items()
+        if not name.startswith("momentum/")
+    )
 
 
-def load_strictly(model: nn.Module, state: State, origin: Path) -> None:
-    """Load every weight or none. Prefixes added by DataParallel and torch.compile are ignored."""
+def read_tensor_file(path: Path, kind: str) -> tuple[State, dict[str, Any]]:
+    """What `write_tensor_file` stored."""
+    tensors, details = read_safetensors(path)
+    if found := details.get("kind"):
+        if found != kind:
+            raise UsageError(f"{path} is a {found} of robustnas, not a {kind}. Give or restore the {kind}.")
+        return tensors, details
+    raise UsageError(
+        f"{path} is not a {kind} saved by robustnas. For bare weights, give ARCH with --weights."
+    )
+
+
+def load_strictly(model: nn.Module, state: State, origin: str | Path) -> None:
+    """Load every weight or none."""
     own = model.state_dict()
-    if own.keys() != state.keys():
-        names = {_unwrapped(name): name for name in own}
-        state = {names.get(_unwrapped(name), name): tensor for name, tensor in state.items()}
     # Checkpoints from before PyTorch 0.4.1 have no batch counters, which eval mode never reads.
     state = {name: tensor for name, tensor in own.items() if name.endswith("num_batches_tracked")} | state
     faults = {
@@ -117,7 +122,7 @@ def load_strictly(model: nn.Module, state: State, origin: Path) -> None:
         "of another shape": [
             f"{name} ({tuple(state[name].shape)}, not {tuple(tensor.shape)})"
             for name, tensor in own.items()
-            if name in state and state[name].shape != tensor.shape
+            if name in state and not nn.parameter.is_lazy(tensor) and state[name].shape != tensor.shape
         ],
     }
     if found := [f"{fault}: {some(names, 3)}" for fault, names in faults.items() if names]:

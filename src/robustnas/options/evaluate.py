@@ -8,10 +8,12 @@ from pathlib import Path
 from robustnas.core import limits
 from robustnas.options import groups
 from robustnas.options.base import option
+from robustnas.options.outside import OutsideModel
 
 
 class EvaluateOptions(
     groups.AttackSuite,
+    OutsideModel,
     groups.DataSource,
     groups.ImageCount,
     groups.NetworkSize,
@@ -30,21 +32,6 @@ class EvaluateOptions(
     model: str | Path = option(groups.MODEL_HELP, kw_only=False, argument=True, resume="resolved")
     attacks: str | Sequence[str] | None = option(
         groups.ATTACKS_HELP, default=None, kw_only=False, resume="resolved"
-    )
-    weights: str | Path | None = option(
-        "A state dict.", default=None, resume="resolved", metavar="FILE", panel=groups.FOREIGN
-    )
-    mean: str | Sequence[float] | None = option(
-        "The mean that the model expects taken off, such as 0.49,0.48,0.45.",
-        default=None,
-        resume="resolved",
-        panel=groups.FOREIGN,
-    )
-    std: str | Sequence[float] | None = option(
-        "The deviation to divide by, such as 0.25,0.24,0.26.",
-        default=None,
-        resume="resolved",
-        panel=groups.FOREIGN,
     )
     save_examples: str | Path | None = option(
         "Draw clean and attacked images.", default=None, resume="free", metavar="PNG"

@@ -1,22 +1,39 @@
 """A trained network in one safetensors file, with all that is needed to rebuild and feed it."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
+from typing import Any, Literal
 
+from torch import nn
+
+from robustnas.core.errors import UsageError
 from robustnas.networks.network import Network
-from robustnas.networks.weights import load_strictly, read_tensor_file, tensor_file_bytes
+from robustnas.networks.weights import (
+    DamagedFileError,
+    State,
+    load_strictly,
+    read_tensor_file,
+    tensor_file_bytes,
+)
 from robustnas.spaces.base import Skeleton
 from robustnas.spaces.catalogue import build_network, tidy_arch
+
+Origin = Literal["architecture", "factory", "hub", "module"]
 
 
 @dataclass(frozen=True)
 class ModelCard:
     arch: str
+    """For an outside model, the name that it was given by."""
     skeleton: Skeleton
     classes: list[str]
     mean: list[float] | None = None
     std: list[float] | None = None
     cropped: bool = False
+    origin: Origin = "architecture"
+    training: dict[str, Any] = field(default_factory=dict)
+    """What `train` recorded: a digest of its settings, the radius, and each epoch's figures."""
 
     def network(self, seed: int, *, auxiliary: bool = False) -> Network:
         network = build_network(self.arch, replace(self.skeleton, auxiliary=auxiliary), seed)
@@ -25,7 +42,7 @@ class ModelCard:
         return network
 
 
-def model_bytes(network: Network, card: ModelCard) -> bytes:
+def model_bytes(network: nn.Module, card: ModelCard) -> bytes:
     """The auxiliary head serves training only, and is left out."""
     state = {
         name: tensor
@@ -35,12 +52,29 @@ def model_bytes(network: Network, card: ModelCard) -> bytes:
     return tensor_file_bytes(state, "model", {"card": card})
 
 
-def read_model(path: Path) -> tuple[Network, ModelCard]:
-    state, details = read_tensor_file(path, "model")
-    fields = details["card"]
-    card = ModelCard(
-        **{**fields, "arch": tidy_arch(fields["arch"]), "skeleton": Skeleton(**fields["skeleton"])}
-    )
-    network = card.network(seed=0)
+def card_from(details: Mapping[str, Any], path: Path) -> ModelCard:
+    """The card in a model file's details."""
+    try:
+        stored = {f.name: details["card"][f.name] for f in fields(ModelCard) if f.name in details["card"]}
+        return ModelCard(**{**stored, "skeleton": Skeleton(**stored["skeleton"])})
+    except (KeyError, TypeError) as error:
+        raise DamagedFileError(f"{path} has a damaged header ({error}). Restore it from a copy.") from None
+
+
+def network_from(state: State, card: ModelCard, path: Path) -> Network:
+    try:
+        network = replace(card, arch=tidy_arch(card.arch)).network(seed=0)
+    except UsageError as error:
+        raise UsageError(
+            f"The network in {path} cannot be built. If a plug-in defines its space or its operations, "
+            f"install or register that first. {error}"
+        ) from None
     load_strictly(network, state, path)
-    return network.eval(), card
+    return network.eval()
+
+
+def read_model(path: Path) -> tuple[Network, ModelCard]:
+    """A network of one of the spaces. `models.files.read_model_file` also reads outside models."""
+    state, details = read_tensor_file(path, "model")
+    card = card_from(details, path)
+    return network_from(state, card, path), card

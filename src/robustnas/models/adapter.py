@@ -1,0 +1,124 @@
+"""Making an outside module follow the model convention: [0, 1] images in, a tensor of logits out."""
+
+import contextlib
+import copy
+import io
+import logging
+import re
+import warnings
+from collections.abc import Iterator, Sequence
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from robustnas.core.errors import UsageError, first_line
+from robustnas.core.failures import is_machine_error
+from robustnas.core.isolation import logits_of, placement
+from robustnas.networks.graph import Shape
+
+Channels = str | Sequence[float] | None
+Normalisation = tuple[list[float], list[float]]
+
+
+class Adapter(nn.Module):
+    """Resizes and normalises a copy of the images for `model`, and picks the logits out of its answer."""
+
+    mean: Tensor | None
+    std: Tensor | None
+
+    def __init__(
+        self,
+        model: nn.Module,
+        normalisation: Normalisation | None = None,
+        size: tuple[int, int] | None = None,
+    ) -> None:
+        super().__init__()
+        self.model = model
+        self.size = size
+        self.training = model.training
+        for name, values in zip(("mean", "std"), normalisation or (None, None), strict=True):
+            tensor = None if values is None else torch.tensor(values, dtype=torch.float32).view(1, -1, 1, 1)
+            self.register_buffer(name, tensor, persistent=False)
+
+    def forward(self, images: Tensor) -> Tensor:
+        dtype = placement(self.model, images)[1]
+        if self.size is not None and tuple(images.shape[2:]) != self.size:
+            images = F.interpolate(images, self.size, mode="bilinear")
+        if self.mean is None or self.std is None:
+            return logits_of(self.model(images.to(dtype, copy=True)))
+        return logits_of(self.model(((images - self.mean) / self.std).to(dtype)))
+
+
+def unwrapped(model: nn.Module) -> nn.Module:
+    """The module whose state dict has the names that its author gave."""
+    wrapper = isinstance(model, Adapter | nn.DataParallel | nn.parallel.DistributedDataParallel)
+    return unwrapped(next(model.children())) if wrapper else model
+
+
+def normalisation_from(mean: Channels, std: Channels) -> Normalisation | None:
+    """--mean and --std as numbers."""
+    if mean is None and std is None:
+        return None
+    means, stds = _channel_values("mean", mean, 0), _channel_values("std", std, 1)
+    if min(stds) <= 0:
+        raise UsageError("Every value of --std must be above zero.")
+    return means, stds
+
+
+def _channel_values(name: str, given: Channels, default: float) -> list[float]:
+    try:
+        parts = re.split(r"[,\s]+", given.strip("()[] ")) if isinstance(given, str) else given
+        values = [float(part) for part in ([default] if parts is None else parts)]
+    except (TypeError, ValueError):
+        values = []
+    if not values or not all(abs(value) <= 10 for value in values):
+        raise UsageError(
+            f"Write --{name} as one number a channel on the [0, 1] scale, such as 0.49,0.48,0.45."
+        )
+    return values
+
+
+@contextlib.contextmanager
+def blaming(subject: str, remedy: str = "") -> Iterator[None]:
+    """Turn whatever the user's code raises in the block into a UsageError that starts with `subject`."""
+    try:
+        yield
+    except (Exception, SystemExit) as error:
+        if is_machine_error(error):
+            raise
+        kind = "" if isinstance(error, UsageError) else f"{type(error).__name__}: "
+        raise UsageError(f"{subject} ({kind}{first_line(error).rstrip('.')}). {remedy}".strip()) from error
+
+
+def copy_of(model: nn.Module) -> nn.Module:
+    """A deep copy, also of a module that keeps results of a forward pass, as weight norm does."""
+    computed = {
+        id(value): value.detach().clone()
+        for module in model.modules()
+        for value in vars(module).values()
+        if isinstance(value, Tensor) and not value.is_leaf
+    }
+    with blaming(f"The {type(model).__name__} module cannot be copied", "Give a file.py:factory for it."):
+        return copy.deepcopy(model, computed)
+
+
+@contextlib.contextmanager
+def quietly() -> Iterator[None]:
+    """PyTorch's exporters report their own deprecations and optional packages at length."""
+    before = logging.root.manager.disable
+    logging.disable(logging.ERROR)
+    try:
+        with warnings.catch_warnings(action="ignore"), contextlib.redirect_stderr(io.StringIO()):
+            yield
+    finally:
+        logging.disable(before)
+
+
+def exported_program(model: nn.Module, shape: Shape) -> torch.export.ExportedProgram:
+    """`model`, in the mode that it is in, for any number of images."""
+    images = torch.rand(2, *shape, generator=torch.Generator().manual_seed(0))
+    with quietly():
+        return torch.export.export(
+            model, (images,), dynamic_shapes=({0: torch.export.Dim.DYNAMIC},), strict=False
+        )

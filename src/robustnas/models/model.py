@@ -1,0 +1,114 @@
+"""A classifier that is ready to use, and the files that hold one whole."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from torch import nn
+
+from robustnas.core.errors import UsageError
+from robustnas.core.seeds import digest
+from robustnas.models.adapter import blaming, unwrapped
+from robustnas.models.traced import Traced, trace
+from robustnas.networks.graph import Shape
+from robustnas.networks.weights import read_tensor_file, tensor_file_bytes, tensors_digest
+from robustnas.spaces.saved import ModelCard, card_from, network_from
+
+_CARD = "_robustnas_card"
+
+
+@dataclass(frozen=True)
+class Model:
+    """A classifier of [0, 1] images, with whatever its file says about it."""
+
+    module: nn.Module
+    image_shape: Shape | None = None
+    classes: list[str] | None = None
+    cropped: bool = False
+    card: ModelCard | None = None
+    """Only a model that was trained here has one."""
+    code: str = ""
+    """A digest of whatever decides its logits besides the weights."""
+    notes: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    normalises: bool = False
+    """Whether it is known to take [0, 1] images as they are."""
+
+    @classmethod
+    def of(cls, module: nn.Module, card: ModelCard | None, code: str = "") -> "Model":
+        if card is None:
+            return cls(module, code=code)
+        return cls(module, card.skeleton.image_shape, card.classes, card.cropped, card, code, normalises=True)
+
+    @classmethod
+    def described(cls, module: nn.Module, details: Mapping[str, Any], path: Path) -> "Model":
+        """An exported model, with the details that were stored in its file."""
+        shape = details.get("image_shape")
+        card = card_from(details, path) if details.get("card") else None
+        known = tuple(shape) if shape else None, details.get("classes"), details.get("cropped", False)
+        return cls(
+            module,
+            *known,
+            card,
+            details.get("code", ""),
+            [],
+            details.get("warnings", []),
+            "cropped" in details,
+        )
+
+    def details(self) -> dict[str, Any]:
+        """What an export stores, for `described`."""
+        card = self.card and replace(self.card, training={})
+        return {
+            "classes": self.classes,
+            "image_shape": self.image_shape,
+            "cropped": self.cropped,
+            "card": card,
+        }
+
+    def identity(self) -> dict[str, str]:
+        """What a stored figure must match to be reused."""
+        tensors = dict(self.module.named_parameters()) | dict(self.module.named_buffers())
+        return {"weights": tensors_digest(tensors)[:16], "code": self.code}
+
+
+def remember(module: nn.Module, card: ModelCard | None) -> nn.Module:
+    """Let the module carry its card, so that it can be trained further or exported with nothing beside it."""
+    vars(module)[_CARD] = card
+    return module
+
+
+def card_of(module: nn.Module) -> ModelCard | None:
+    return vars(module).get(_CARD)
+
+
+def outside_model_bytes(module: nn.Module, card: ModelCard) -> bytes:
+    """The file has the module's own state dict, and its trace in the header or else why there is none."""
+    state = unwrapped(module).state_dict()
+    try:
+        details = {"trace": trace(module, card.skeleton.image_shape)}
+    except UsageError as error:
+        details = {"untraced": str(error)}
+    return tensor_file_bytes(state, "model", {"card": card, **details})
+
+
+class UntracedError(UsageError):
+    """A model file has weights, but cannot be opened without the user's code."""
+
+
+def read_model_file(path: Path) -> Model:
+    """Any model that was trained here, in eval mode. Reading it runs no code."""
+    state, details = read_tensor_file(path, "model")
+    card = card_from(details, path)
+    if card.origin == "architecture":
+        network = network_from(state, card, path)
+        return Model.of(network, card, card.arch)
+    if "trace" not in details:
+        name = "file.py:factory" if card.origin == "module" else card.arch
+        raise UntracedError(
+            f"{path} holds weights alone, because {details.get('untraced')}. Give the model as {name}, "
+            "with this file as --weights, or as --init to train it."
+        )
+    with blaming(f"The trace in {path} cannot be read"):
+        return Model.of(Traced(state, details["trace"]), card, digest(details["trace"])[:16])
