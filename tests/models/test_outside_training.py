@@ -10,6 +10,7 @@ from robustnas import UsageError
 from robustnas.core.isolation import seeded
 from robustnas.models.traced import Traced, trace
 from robustnas.networks.weights import read_tensor_file, write_tensor_file
+from robustnas.training.history import Checkpoint
 from tests.support import CELL, patterned, same_weights, write_npz
 
 QUICK = {"recipe": "pgd:steps=1:lr=0.05:batch_size=32:shift=0:validation_images=8", "epochs": 2}
@@ -74,14 +75,16 @@ def test_a_module_is_trained_saved_and_left_alone(data, tmp_path):
     assert torch.equal(further.network.stem.weight, loaded.stem.weight)
 
 
-def test_a_module_resumes_only_as_the_same_module(data, tmp_path):
-    def stop(event):
+def test_a_module_resumes_only_as_the_same_module(data, tmp_path, monkeypatch):
+    def stop(*arguments, write=Checkpoint.write):
+        write(*arguments)
         raise KeyboardInterrupt
 
     whole = robustnas.train(plain(), data=data, out=tmp_path / "whole", **QUICK)
     assert type(whole.network) is nn.Sequential
-    with pytest.raises(KeyboardInterrupt):
-        robustnas.train(plain(), data=data, out=tmp_path / "cut", callbacks=stop, **QUICK)
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(Checkpoint, "write", stop)
+        robustnas.train(plain(), data=data, out=tmp_path / "cut", **QUICK)
     other_weights, other_layers = plain(), plain()
     other_weights[0].bias.data += 1
     other_layers[1].num_groups = 4

@@ -11,7 +11,7 @@ from torch import nn
 from robustnas.attacks.base import Attack
 from robustnas.attacks.evaluation import Evaluation
 from robustnas.attacks.norms import DEFAULT_EPS
-from robustnas.attacks.suites import choose_attacks
+from robustnas.attacks.suites import applicable, choose_attacks
 from robustnas.core.files import write_atomically
 from robustnas.core.progress import log
 from robustnas.core.results import Result
@@ -168,6 +168,7 @@ def train_model(
     model = model.normalised(fitter.blank_card.mean, fitter.blank_card.std)
     if not model.outside:
         fitter.card(model.name)  # refuses a disconnected network
+    applicable(attacks, dataset.image_shape)  # a missing extra is named before the training
     test, cautions = first_images(dataset.test, images)
     settings = model.identity() | {"recipe": recipe, "data": dataset.identity(), "seed": seed}
     out = Path(out or default_folder("train", settings))
