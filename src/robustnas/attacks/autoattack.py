@@ -86,7 +86,7 @@ class LibraryAttack(Attack):
 
 @ATTACKS.register("square")
 class Square(LibraryAttack):
-    """Random search on the logits alone (Andriushchenko et al., 2020), set up as in AutoAttack."""
+    """Random search that needs no gradient (Andriushchenko et al., 2020), set up as in AutoAttack."""
 
     needs_gradient: ClassVar[bool] = False
 
@@ -105,6 +105,8 @@ class Square(LibraryAttack):
 
 @ATTACKS.register("apgd-ce")
 class ApgdCe(LibraryAttack, GradientAttack):
+    """Projected gradient descent on the cross-entropy that adapts its own step: AutoAttack's first part."""
+
     steps: Count = 100
 
     def run(self, target: Target) -> Attacked:
@@ -122,8 +124,9 @@ class ApgdCe(LibraryAttack, GradientAttack):
 
 @ATTACKS.register("autoattack")
 class StandardAutoAttack(ApgdCe):
-    """APGD-CE, targeted APGD-DLR, targeted FAB and Square, each on the images that are still unbroken.
+    """The standard strong test: four attacks in turn, each on the images that are still unbroken.
 
+    They are APGD-CE, targeted APGD-DLR, targeted FAB and Square.
     With `eot`, it is the authors' version for random models: APGD-CE and untargeted APGD-DLR.
     """
 

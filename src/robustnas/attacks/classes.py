@@ -28,6 +28,8 @@ class Predictions:
     predicted: NDArray[np.int64]
     outputs: int
     given_names: Sequence[str] | None = None
+    seen: str = "clean"
+    """What messages call its accuracy on these images."""
 
     @property
     def names(self) -> list[str]:
@@ -112,7 +114,7 @@ class Predictions:
         right, counts = self.predicted == self.labels, np.bincount(self.labels)
         verdict = "no better" if right.sum() <= counts.max() else "hardly better"
         return (
-            f"The model is {verdict} than chance: its clean accuracy is {right.mean():.1%}, and always "
+            f"The model is {verdict} than chance: its {self.seen} accuracy is {right.mean():.1%}, and always "
             f"naming the commonest class, {self.names[counts.argmax()]!r} ({counts.max():,} of "
             f"{len(right):,} images), gives {self.chance():.1%}. Its balanced accuracy is "
             f"{balanced_accuracy(right, self.labels):.1%}, against {1 / np.count_nonzero(counts):.1%}."

@@ -98,8 +98,9 @@ def best_untried_order(logits: Tensor, tried: set[Order]) -> Order:
 
 @ATTACKS.register("composite")
 class Composite(GradientAttack):
-    """`eps` bounds the l∞ part, around the image that it receives. The batch shares one order.
+    """Hue, saturation, rotation, brightness, contrast and l∞ noise, each on the last one's output.
 
+    `eps` bounds the l∞ part, around the image that it receives. The batch shares one order.
     A scheduled attack's first pass is the fixed order, so it is never the weaker of the two.
     """
 

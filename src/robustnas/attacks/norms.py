@@ -26,7 +26,7 @@ DEFAULT_EPS = 8 / 255
 
 @ATTACKS.register("fgsm")
 class Fgsm(GradientAttack):
-    """One signed step of length ε (Goodfellow et al., 2015)."""
+    """One step of length ε along the sign of the gradient (Goodfellow et al., 2015)."""
 
     eps: LinfRadius = DEFAULT_EPS
 
@@ -88,20 +88,28 @@ class Iterative(GradientAttack):
 
 @ATTACKS.register("pgd-linf")
 class PgdLinf(Iterative):
-    """Madry et al. (2018)."""
+    """Projected gradient descent: many small steps, which change no pixel by more than ε.
+
+    Madry et al. (2018).
+    """
 
     eps: LinfRadius = DEFAULT_EPS
 
 
 @ATTACKS.register("pgd-l2")
 class PgdL2(Iterative):
+    """Projected gradient descent within a Euclidean distance of ε."""
+
     ball: ClassVar[type[Ball]] = L2Ball
     eps: Amount = 0.5
 
 
 @ATTACKS.register("mi-linf")
 class MomentumLinf(PgdLinf):
-    """Dong et al. (2018): m ← μ·m + g / mean|g|."""
+    """Signed gradient steps with momentum, whose images transfer better to other models.
+
+    Dong et al. (2018): m ← μ·m + g / mean|g|.
+    """
 
     start: Literal["random", "clean", "jitter"] = "clean"
     momentum: Amount = 1.0
@@ -109,11 +117,15 @@ class MomentumLinf(PgdLinf):
 
 @ATTACKS.register("mi-l2")
 class MomentumL2(PgdL2):
+    """Gradient steps with momentum, within a Euclidean distance of ε."""
+
     start: Literal["random", "clean", "jitter"] = "clean"
     momentum: Amount = 1.0
 
 
 @ATTACKS.register("cw-linf")
 class MarginLinf(PgdLinf):
+    """Projected gradient descent on Carlini and Wagner's margin between the true class and the next."""
+
     def loss(self) -> Loss:
         return margin

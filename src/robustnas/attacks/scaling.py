@@ -14,6 +14,10 @@ from robustnas.networks.frozen import Classifier
 
 _USUAL_LEAD = 4.0
 RESCALED = "The logits are unusually small or large, so some attacks rescaled them. No prediction changes."
+SMALL = (
+    "The logits are small, which weakens attacks on the cross-entropy, such as FGSM. "
+    "The figures of cw-linf and autoattack do not depend on their size."
+)
 HUGE = (
     "The logits are so large that the cross-entropy has a zero gradient, so the attacks rescaled them. "
     "Tools that do not will overstate this model's robustness."
@@ -40,7 +44,7 @@ class LogitRange:
 
 USUAL = LogitRange(0.5, 16)
 """Past a margin of 16, the top class's probability rounds to 1 in float32."""
-WORKABLE = LogitRange(0.02, 80)
+WORKABLE = LogitRange(0.05, 80)
 """For attacks whose exact result others can reproduce. Past 80, the other probabilities underflow."""
 
 
@@ -57,6 +61,8 @@ def rescaled_for(target: Target, logits: Tensor, allowed: LogitRange | None) -> 
     """`target`, or a copy whose logits have a usual size. `logits` are its clean ones."""
     factor = 1.0 if allowed is None else allowed.factor(logits)
     if factor == 1:
+        if allowed is WORKABLE and logits.shape[1] > 2 and USUAL.factor(logits) > 1:
+            target.notes.append(SMALL)
         return target
     if WORKABLE.factor(logits) < 1:
         target.warnings.append(HUGE)

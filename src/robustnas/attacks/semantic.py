@@ -35,6 +35,8 @@ class Semantic(GradientAttack):
 
 @ATTACKS.register("hue")
 class Hue(Semantic):
+    """Turns every colour round the colour wheel, by the worst angle up to ε radians."""
+
     needs_colour: ClassVar[bool] = True
     unit: ClassVar[str] = " rad"
     eps: Amount = math.pi
@@ -45,6 +47,8 @@ class Hue(Semantic):
 
 @ATTACKS.register("saturation")
 class Saturation(Semantic):
+    """Makes the colours duller or stronger, by the worst factor within 1 ± ε."""
+
     needs_colour: ClassVar[bool] = True
     eps: Share = 0.3
 
@@ -54,6 +58,8 @@ class Saturation(Semantic):
 
 @ATTACKS.register("rotation")
 class Rotation(Semantic):
+    """Rotates the image by the worst angle up to ε degrees."""
+
     unit: ClassVar[str] = "°"
     eps: Amount = 10.0
 
@@ -63,6 +69,8 @@ class Rotation(Semantic):
 
 @ATTACKS.register("brightness")
 class Brightness(Semantic):
+    """Adds the worst amount within ±ε to every pixel."""
+
     eps: Share = 0.2
 
     def threat(self) -> Interval:
@@ -71,6 +79,8 @@ class Brightness(Semantic):
 
 @ATTACKS.register("contrast")
 class Contrast(Semantic):
+    """Multiplies every pixel by the worst factor within 1 ± ε."""
+
     eps: Share = 0.3
 
     def threat(self) -> Interval:

@@ -37,13 +37,15 @@ SUITES: Registry[Suite] = Registry("suite", "robustnas.attacks.suites")
 
 @SUITES.register("quick")
 class Quick(Suite):
+    """Clean accuracy, FGSM and 20 steps of PGD."""
+
     def attacks(self) -> list[str]:
         return ["clean", at_radius("fgsm", self.eps), at_radius("pgd-linf", self.eps)]
 
 
 @SUITES.register("whitebox")
 class Whitebox(Suite):
-    """The ZCP paper's Table 1."""
+    """FGSM, PGD with 20 and 100 steps, APGD and AutoAttack: the ZCP paper's Table 1."""
 
     def attacks(self) -> list[str]:
         names = ("fgsm", "pgd-linf", "pgd-linf:steps=100", "apgd-ce", "autoattack")
@@ -52,7 +54,10 @@ class Whitebox(Suite):
 
 @SUITES.register("comprehensive")
 class Comprehensive(Suite):
-    """ES-CRNA-ME's Table 1, in its order, with one FGSM step and with MI-l∞ for the repeated MI-l2."""
+    """Clean accuracy and eleven short attacks: semantic, composite, l∞ and l2.
+
+    ES-CRNA-ME's Table 1, in its order, with one FGSM step and with MI-l∞ for the repeated MI-l2.
+    """
 
     eps: LinfRadius = 1 / 255
     l2_eps: Amount = 0.1
@@ -106,7 +111,7 @@ def choose_attacks(
     suite: str | None,
     default: str = "quick",
     *,
-    eps: float | None = None,
+    eps: float | str | None = None,
     eps_must_act: bool = False,
 ) -> dict[str, Attack]:
     """The attacks by their text as typed.

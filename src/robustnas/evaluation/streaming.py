@@ -152,7 +152,9 @@ def draw_examples(
     ):
         for name, attack in shown[:: -(-len(shown) // _EXAMPLE_ROWS) or 1]:
             aimed_at = surrogate if attack.needs_gradient else classifier
-            rows[name] = strongest_examples(Target(aimed_at, images, labels), attack, seed)
+            rows[name.removeprefix("corruption:name=")] = strongest_examples(
+                Target(aimed_at, images, labels), attack, seed
+            )
         predictions = {name: _predicted(classifier, row) for name, row in rows.items()}
     return example_grid(
         {name: row.cpu().numpy() for name, row in rows.items()}, predictions, labels.tolist(), classes

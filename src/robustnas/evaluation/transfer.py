@@ -1,0 +1,169 @@
+"""Attacks each model, and tests every model on the result: the ZCP paper's Table 2."""
+
+import contextlib
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import torch
+from torch import nn
+
+from robustnas.attacks.adapter import attackable
+from robustnas.attacks.base import Attack, Target, is_correct
+from robustnas.attacks.evaluation import clean_correct, default_batch_size, strongest_examples
+from robustnas.attacks.masking import OVERSTATED, Inspection, clearly_lower
+from robustnas.attacks.statistics import wilson_interval
+from robustnas.core.devices import in_chunks
+from robustnas.core.isolation import seeded
+from robustnas.core.progress import progress
+from robustnas.core.results import Result
+from robustnas.core.seeds import derive_seed
+from robustnas.data.dataset import Split
+from robustnas.networks.frozen import Classifier
+from robustnas.runs.journal import Journal
+from robustnas.runs.journalled import JournalledMap, check_types, in_turn
+
+
+@dataclass(frozen=True)
+class TransferResult(Result):
+    """How well each model withstands images that were made to fool each other one."""
+
+    images: int
+    attack: str
+    accuracy: dict[str, dict[str, float]]
+    """Source to target. An image counts if the target is right on it both clean and attacked."""
+    intervals: dict[str, dict[str, tuple[float, float]]]
+    clean: dict[str, float]
+    warnings: list[str]
+    settings: dict[str, Any] = field(default_factory=dict)
+    """The attack's."""
+    budget: str = ""
+    """Its radius, for tables: `l∞ 8/255`."""
+    image_shape: tuple[int, ...] | None = None
+    notes: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Counts:
+    """One batch."""
+
+    correct: list[list[int]]
+    """A row of each target's clean count, then a row for each source."""
+    warnings: list[tuple[int, str]] = field(default_factory=list)
+    """Each with the number of the source that it is about."""
+
+
+class _Records(JournalledMap[int, Counts]):
+    """Records of another `basis` are passed over. Release 0.1 wrote none, and the folder vouches for its."""
+
+    def __init__(self, journal: Journal | None, basis: str, split: Split, device: torch.device) -> None:
+        self._basis, self._total, self._usual_size = basis, len(split), default_batch_size(split.image_shape)
+        self.size = default_batch_size(split.image_shape, device)
+        super().__init__(journal)
+
+    def write(self, item: int, value: Counts) -> dict[str, Any]:
+        return {"start": item, "size": self.size, "basis": self._basis, **vars(value)}
+
+    def read(self, record: dict[str, Any]) -> tuple[Hashable, Counts]:
+        start, size = (
+            check_types(int, record.pop("start")),
+            check_types(int, record.pop("size", self._usual_size)),
+        )
+        is_ours = record.pop("basis", self._basis) == self._basis
+        if is_ours:
+            self.size = size  # a resume on another device keeps the batches
+        return start if is_ours else None, Counts(**check_types(Counts, record))
+
+    def weight(self, item: int) -> int:
+        return min(self.size, self._total - item)
+
+
+def transfer_counts(
+    models: Sequence[nn.Module],
+    splits: Sequence[Split],
+    attack: Attack,
+    device: torch.device,
+    seed: int,
+    journal: Journal | None = None,
+    basis: str = "",
+) -> Counts:
+    """`splits` hold the same images, each labelled for its model. `basis` names what the figures rest on."""
+    records, example = (
+        _Records(journal, basis, splits[0], device),
+        splits[0].subset(slice(1)).tensors(device)[0],
+    )
+    starts = range(0, len(splits[0]), records.size)
+    with contextlib.ExitStack() as stack:
+        classifiers = [stack.enter_context(attackable(model, example)) for model in models]
+        advance = stack.enter_context(progress("Attacking", len(splits[0]), records.done(starts)))
+
+        def measure(start: int) -> Counts:
+            batch = [split.subset(slice(start, start + records.size)) for split in splits]
+
+            def part_of_it(part: slice) -> Counts:
+                targets = _targets(classifiers, [split.subset(part) for split in batch], device)
+                return _count(targets, attack, derive_seed(seed, start), inspect=start == part.start == 0)
+
+            return _joined(in_chunks(part_of_it, len(batch[0]), records.size))
+
+        return _joined(records.map(starts, in_turn(measure), advance))
+
+
+def _targets(classifiers: list[Classifier], parts: list[Split], device: torch.device) -> list[Target]:
+    images = parts[0].tensors(device)[0]
+    return [
+        Target(classifier, images, torch.tensor(part.labels, device=device))
+        for classifier, part in zip(classifiers, parts, strict=True)
+    ]
+
+
+def _count(targets: list[Target], attack: Attack, seed: int, *, inspect: bool) -> Counts:
+    with seeded(seed, targets[0].images.device):
+        clean = [clean_correct(target.model, target.images, target.labels) for target in targets]
+        rows = [clean]
+        for source in targets:
+            attacked = strongest_examples(source, attack, seed)
+            with torch.no_grad():
+                still = [is_correct(target.model(attacked), target.labels) for target in targets]
+            rows.append([before & after for before, after in zip(clean, still, strict=True)])
+            if inspect:
+                source.warnings += Inspection(source).warnings(attack)
+    warnings = [(number, text) for number, target in enumerate(targets) for text in target.warnings]
+    return Counts([[int(flags.sum()) for flags in row] for row in rows], warnings)
+
+
+def _joined(parts: Sequence[Counts]) -> Counts:
+    warnings = dict.fromkeys((number, text) for part in parts for number, text in part.warnings)
+    return Counts(np.sum([part.correct for part in parts], axis=0).tolist(), list(warnings))
+
+
+def transfer_result(
+    names: list[str], name: str, attack: Attack, counts: Counts, split: Split
+) -> TransferResult:
+    """`names` are the models', and `name` is the attack's."""
+    total = len(split)
+    clean, *rows = (dict(zip(names, row, strict=True)) for row in counts.correct)
+    matrix = dict(zip(names, rows, strict=True))
+    accuracy = {source: {target: n / total for target, n in row.items()} for source, row in matrix.items()}
+    warnings = [
+        f"Images made on {source} fool {target} more than its own. Gradients may be masked, {OVERSTATED}."
+        for source in names
+        for target in names
+        if clearly_lower(accuracy[source][target], accuracy[target][target], total)
+    ]
+    warnings += [f"{names[number]}: {text}" for number, text in counts.warnings]
+    return TransferResult(
+        images=total,
+        attack=name,
+        accuracy=accuracy,
+        intervals={
+            source: {target: wilson_interval(n, total) for target, n in row.items()}
+            for source, row in matrix.items()
+        },
+        clean={target: n / total for target, n in clean.items()},
+        warnings=warnings,
+        settings=attack.model_dump(mode="json"),
+        budget=attack.budget_text(),
+        image_shape=split.image_shape,
+    )
