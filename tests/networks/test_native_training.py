@@ -53,7 +53,7 @@ def test_supernet_paths_share_weights_and_dirty_memory():
         supernet.sample_path(rng)
         assert_trains_like_pytorch(fast, patterned(8)[0])
         for block in itertools.chain(*fast.memory.spares.values()):
-            block.fill_(torch.nan)
+            block.fill(np.nan)
 
 
 def test_drop_path_is_left_to_pytorch():

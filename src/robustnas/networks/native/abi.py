@@ -71,6 +71,12 @@ Source = _structure(
     (Array, "gamma beta mean variance batches_tracked"),
     (c_double, "epsilon momentum"),
 )
+Filters = _structure(
+    "Filters",
+    (Array, "weight gradient momentum scratch"),
+    (c_int64, "rows iterations"),
+    (c_double, "linear cubic quintic friction kept length"),
+)
 Batch = _structure(
     "Batch",
     (c_int64, "target low_precision images shares threads"),
@@ -87,7 +93,7 @@ def _our_layout() -> dict[str, int]:
     layout = {"NORM_ROWS": NORM_ROWS, "MARGIN": MARGIN}
     for names in (Op, Function, Space, Port, Packing, Target):
         layout |= {f"{names.__name__}.{member.name}": member.value for member in names}
-    for structure in (Operand, Array, _Geometry, Instruction, Source, Batch):
+    for structure in (Operand, Array, _Geometry, Instruction, Source, Filters, Batch):
         name = structure.__name__
         layout[name] = ctypes.sizeof(structure)
         layout |= {f"{name}.{field}": getattr(structure, field).offset for field, _ in structure._fields_}
@@ -109,6 +115,8 @@ def declare_functions(library: ctypes.CDLL) -> None:
     signatures: dict[str, list[Any]] = {
         "robustnas_lanes": [c_int64, c_int64],
         "robustnas_scratch_size": [c_void_p, c_int64, c_int64, c_int64],
+        "robustnas_muon_scratch_size": [c_int64, c_int64, c_int64],
+        "robustnas_muon": over_rows,
         "robustnas_run": over_rows,
         "robustnas_pack": over_rows,
         "robustnas_unpack": over_rows,

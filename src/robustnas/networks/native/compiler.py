@@ -67,16 +67,14 @@ class Compiler:
         self.weight_size = self.gradient_size = self.factors = 0
         self.absorbed: set[int] = set()
         """The layers whose work is done by the layer before them."""
-        self.probes: defaultdict[str, list[tuple[int, Probe]]] = defaultdict(list)
-        for slot, probe in enumerate(mode.probes):
-            self.probes[probe.layer].append((slot, probe))
+        self.probed = {probe.layer for probe in mode.probes}
         self._readers: defaultdict[int, list[int | None]] = defaultdict(list, {x: [None] for x in outputs})
         self._needs_gradient = set() if mode.training else {0}
         for position, inputs, _ in steps:
             for x in inputs:
                 self._readers[x].append(position)
             name = graph.layers[position].name
-            if (name and mode.training) or name in self.probes or not self._needs_gradient.isdisjoint(inputs):
+            if (name and mode.training) or name in self.probed or not self._needs_gradient.isdisjoint(inputs):
                 self._needs_gradient.add(position)
 
     def shape(self, x: int) -> Shape:

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.autograd.function import once_differentiable
 
+from robustnas.networks.native.binding import Binding
 from robustnas.networks.native.compiler import Mode, Probe
 from robustnas.networks.native.library import fits_graph
 from robustnas.networks.native.loading import arithmetic
@@ -58,10 +59,10 @@ class NativeNetwork:
         mode = Mode(chosen, probes=tuple(probe for group in self._probes.values() for probe in group))
         self._program = compile_graph(network.graph, mode)
         self._forward_only: Program | None = None
-        self._weights = Weights(self._program, network, memory or Memory())
+        self._weights = Weights(Binding(self._program, network), memory or Memory())
 
     def reread_weights(self) -> None:
-        self._weights = Weights(self._program, self._network, self._weights.memory)
+        self._weights = Weights(self._weights.binding.current(), self._weights.memory)
 
     def __call__(self, images: Tensor) -> Tensor:
         logits: Tensor
@@ -82,7 +83,8 @@ class NativeNetwork:
         run = Pass(self._program, self._weights, images)
         logits = run.forward()
         errors = logits.softmax(dim=1) - nn.functional.one_hot(labels, logits.shape[1])
-        sums = run.image_gradient(errors)[1].sum(dim=0).split([len(group) for group in self._probes.values()])
+        summed = run.image_gradient(errors)[1].double().sum(dim=0)[self._program.probes.places]
+        sums = summed.split([len(group) for group in self._probes.values()])
         return torch.cat([self._unfolded(name, part) for name, part in zip(self._probes, sums, strict=True)])
 
     def _unfolded(self, name: str, sums: Tensor) -> Tensor:

@@ -23,7 +23,7 @@ def _conv(c: Compiler, node: Node) -> Lowered:
     norm, reader = "", c.only_reader(node.position)
     if reader is not None and not c.mode.training:
         after = c.graph.layers[reader]
-        if after.kind == "norm" and after.name not in c.probes:
+        if after.kind == "norm" and after.name not in c.probed:
             norm = after.name
             c.absorbed.add(reader)
     if layer.depthwise:
@@ -55,7 +55,7 @@ def _norm(c: Compiler, node: Node) -> Lowered:
     """An activation that alone reads the result is applied on the way."""
     x, geometry = node.inputs[0], c.unchanged(node.position)
     function, reader = Function.IDENTITY, c.only_reader(node.position)
-    if reader is not None and c.graph.layers[reader].kind in _FUNCTIONS and node.layer.name not in c.probes:
+    if reader is not None and c.graph.layers[reader].kind in _FUNCTIONS and node.layer.name not in c.probed:
         function = _FUNCTIONS[c.graph.layers[reader].kind]
         c.absorbed.add(reader)
     packed = c.pack(Packing.NORM, geometry, norm=node.layer.name)

@@ -10,7 +10,6 @@ from robustnas.networks.graph import Graph, Step
 from robustnas.networks.native import abi
 from robustnas.networks.native.abi import Op, Port
 from robustnas.networks.native.assembly import (
-    ABSENT,
     Buffer,
     assemble,
     choose_group,
@@ -21,6 +20,7 @@ from robustnas.networks.native.assembly import (
 from robustnas.networks.native.compiler import Compiler, Mode, Node
 from robustnas.networks.native.loading import kernels
 from robustnas.networks.native.lowerings import LOWERINGS
+from robustnas.networks.native.probing import ProbePlan
 
 _Backward = Callable[[Buffer], None]
 
@@ -41,8 +41,9 @@ class Program:
         firsts = dict(zip(outputs, (0, self.logits[0]), strict=False))
         lowered = _lower_forward(compiler, steps, firsts)
         forward, compiler.code = compiler.code, []
+        self.probes = ProbePlan(graph, mode)
         if mode.backward:
-            _lower_backward(compiler, lowered, firsts)
+            _lower_backward(compiler, lowered, firsts, self.probes)
 
         runs = stretches(forward) + stretches(compiler.code)
         self.local_size, self.kept_size = place_buffers(runs)
@@ -98,17 +99,14 @@ def _lower_forward(
 
 
 def _lower_backward(
-    c: Compiler, lowered: Sequence[tuple[Node, _Backward]], first_logits: dict[int, int]
+    c: Compiler, lowered: Sequence[tuple[Node, _Backward]], first_logits: dict[int, int], probes: ProbePlan
 ) -> None:
     for x, first in first_logits.items():
         c.pass_on(x, c.compute(x, Op.READ, c.unchanged(x), slot=Port.LOGIT_GRADIENT, in_first=first))
     for node, backward in reversed(lowered):
         if (gradient := c.gradients.pop(node.position, None)) is None:
             continue
-        for slot, probe in c.probes.get(node.layer.name, ()):
-            saved = ABSENT if probe.in_channel < 0 else c.saved(node.inputs[0])
-            weight = {"in_first": probe.in_channel, "out_first": probe.out_channel, "tap": probe.tap}
-            c.emit(Op.PROBE, c.window(node), src=gradient, saved=saved, slot=slot, **weight)
+        probes.emit(c, node, gradient)
         backward(gradient)
     if not c.mode.training:
         c.emit(Op.WRITE, c.unchanged(0), src=c.gradients[0], slot=Port.IMAGE_GRADIENT)

@@ -7,11 +7,12 @@ from torch import Tensor, nn
 from torch.autograd.function import once_differentiable
 
 from robustnas.networks.graph import Graph
+from robustnas.networks.native.binding import Binding
 from robustnas.networks.native.compiler import Mode
 from robustnas.networks.native.library import fits_graph, native_supports
 from robustnas.networks.native.loading import arithmetic
 from robustnas.networks.native.lowerings import compilable
-from robustnas.networks.native.passes import Memory, Pass, Tensors, Weights
+from robustnas.networks.native.passes import Memory, Pass, Weights
 from robustnas.networks.native.program import Program, compile_graph
 from robustnas.networks.network import LayerTree
 
@@ -39,19 +40,19 @@ class NativeTraining(nn.Module):
         self.network = network
         self.memory = Memory()
         self._low_precision = low_precision
-        self._last: tuple[Graph, Mode, Program | None] | None = None
+        self._last: tuple[Graph, Mode, Binding | None] | None = None
 
     def forward(self, images: Tensor, **options: bool) -> Any:
-        network = self.network
-        program = self._program(images, options)
-        if program is None:
-            return network(images, **options)
-        weights = Weights(program, network, self.memory)
-        run = Pass(program, weights, images, _drop_path_factors(program, images, network.drop_path))
-        logits = _Function.apply(run, *_present(weights.parameters))  # type: ignore[no-untyped-call]
+        binding = self._binding(images, options)
+        if binding is None or not all(norm.training for norm in binding.norms):
+            return self.network(images, **options)
+        program = binding.program
+        factors = _drop_path_factors(program, images, self.network.drop_path)
+        run = Pass(program, Weights(binding, self.memory), images, factors)
+        logits = _Function.apply(run, *binding.parameters)  # type: ignore[no-untyped-call]
         return logits if len(program.logits) == 1 else logits.split(program.logits, dim=1)
 
-    def _program(self, images: Tensor, options: dict[str, bool]) -> Program | None:
+    def _binding(self, images: Tensor, options: dict[str, bool]) -> Binding | None:
         network, graph, chosen = self.network, self.network.graph, arithmetic(self._low_precision)
         plain = network.training and not images.requires_grad and options.keys() <= {"with_auxiliary"}
         if chosen is None or not plain or not fits_graph(images, graph):
@@ -63,15 +64,14 @@ class NativeTraining(nn.Module):
             drop_path=network.drop_path > 0,
             auxiliary=options.get("with_auxiliary", False),
         )
-        if self._last is None or self._last[0] is not graph or self._last[1] != mode:
-            self._last = graph, mode, compile_graph(graph, mode) if trains_natively(network, images) else None
-        program = self._last[2]
-        norms = (
-            (network.module_at(layer.norm) for layer in program.packed_layers if layer.norm)
-            if program
-            else ()
-        )
-        return program if all(norm.training for norm in norms) else None
+        if self._last is not None and self._last[0] is graph and self._last[1] == mode:
+            binding = self._last[2] and self._last[2].current()
+        elif trains_natively(network, images):
+            binding = Binding(compile_graph(graph, mode), network)
+        else:
+            binding = None
+        self._last = graph, mode, binding
+        return binding
 
 
 def _drop_path_factors(program: Program, images: Tensor, probability: float) -> Tensor | None:
@@ -83,10 +83,6 @@ def _drop_path_factors(program: Program, images: Tensor, probability: float) -> 
         for layer in factors:
             layer.bernoulli_(1 - probability)
     return factors.div_(1 - probability).T.contiguous()
-
-
-def _present(tensors: Tensors) -> list[Tensor]:
-    return [tensor for column in tensors.values() for tensor in column if tensor is not None]
 
 
 class _Function(torch.autograd.Function):
@@ -101,4 +97,4 @@ class _Function(torch.autograd.Function):
         run, context.run = context.run, None
         if run is None:
             raise RuntimeError("The kernels allow one backward pass for each training forward pass.")
-        return None, *_present(run.weight_gradients(logit_gradient))
+        return None, *run.weight_gradients(logit_gradient)

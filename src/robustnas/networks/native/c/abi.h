@@ -80,6 +80,14 @@ typedef struct {
     double epsilon, momentum; /* a negative momentum asks for the plain average of all batches */
 } Source;
 
+/* One bank of filters, as a matrix of so many `rows`, and the settings of its step: see muon.py. */
+typedef struct {
+    Array weight, gradient, momentum;
+    Array scratch; /* it counts vectors */
+    i64 rows, iterations;
+    double linear, cubic, quintic, friction, kept, length;
+} Filters;
+
 typedef void Launcher(void (*work)(void *), void *argument, unsigned threads, unsigned flags);
 
 /* One pass over some images. They are dealt into `shares` in a fixed way, so that sums are repeatable. */
@@ -103,6 +111,7 @@ static inline i64 larger(i64 a, i64 b) { return a > b ? a : b; }
 static inline i64 ceiling(i64 a, i64 b) { return (a + b - 1) / b; }
 /* Odd, so that planes do not compete for the same cache sets. */
 static inline i64 plane(i64 pixels) { return pixels | 1; }
+static inline i64 matrix_size(i64 rows, i64 columns, i64 lanes) { return ceiling(columns, lanes) * plane(rows); }
 static inline i64 in_pixels(const Geometry *g) { return g->in_height * g->in_width; }
 static inline i64 out_pixels(const Geometry *g) { return g->out_height * g->out_width; }
 static inline i64 taps(const Geometry *g) { return g->kernel_h * g->kernel_w; }
@@ -141,6 +150,7 @@ typedef struct {
     void (*merge)(const Batch *, const Instruction *);
     void (*pack)(const Batch *, const Source *);
     void (*unpack)(const Batch *, const Source *);
+    void (*muon_step)(const Filters *);
 } Kernels;
 extern const Kernels robustnas_vectors_8, robustnas_vectors_16, robustnas_avx512;
 
@@ -149,4 +159,6 @@ i64 robustnas_scratch_size(const Instruction *code, i64 length, i64 lanes, i64 l
 int robustnas_batch_fits(const Batch *batch);
 int robustnas_instruction_fits(const Batch *batch, const Instruction *i, i64 lanes);
 int robustnas_source_fits(const Batch *batch, const Source *s, i64 lanes);
+int robustnas_filters_fit(const Filters *f, i64 lanes);
+i64 robustnas_muon_scratch_size(i64 rows, i64 count, i64 lanes);
 #endif

@@ -30,21 +30,21 @@ static KERNEL void tabulate(int32_t *table, i64 height, i64 width, i64 start, i6
 
 enum { FLOATS, CHANNEL_PAIRS, IMAGE_PAIRS };
 
-/* Each store runs over into the next pixel with zeros, so pixels go in rising order. */
+/* The last plane's stores run over into the next pixel with zeros, so that plane goes first. */
 INLINE void stage_image(const vec *a, const vec *b, float *staged, i64 channels, i64 height, i64 width, Padding padding,
                         const int format) {
-    const i64 pitch = words(channels, format == CHANNEL_PAIRS), last = planes_of(channels) - 1;
-    const i64 step = plane(height * width), words_a_plane = words(LANES, format == CHANNEL_PAIRS);
-    const ivec live = first_lanes(channels - last * LANES);
-    for (i64 y = 0, p = 0; y < height; y++) {
-        float *to = staged + ((padding.top + y) * padding.columns + padding.left) * pitch;
-        for (i64 x = 0; x < width; x++, p++, to += pitch)
-            for (i64 c = 0, k = p; c <= last; c++, k += step) {
-                vec value = format == IMAGE_PAIRS ? paired(a[k], b ? b[k] : splat(0)) : a[k];
-                if (c == last) value = keep(live, value);
-                if (format == CHANNEL_PAIRS) store_halves(to + c * words_a_plane, value);
-                else *(loose_vec *)(to + c * words_a_plane) = value;
+    const i64 pitch = words(channels, format == CHANNEL_PAIRS);
+    for (i64 c = planes_of(channels) - 1; c >= 0; c--) {
+        const ivec live = first_lanes(channels - c * LANES);
+        for (i64 y = 0, k = c * plane(height * width); y < height; y++) {
+            float *to = staged + ((padding.top + y) * padding.columns + padding.left) * pitch +
+                        c * words(LANES, format == CHANNEL_PAIRS);
+            _Pragma("GCC unroll 4") for (i64 x = 0; x < width; x++, k++, to += pitch) {
+                const vec value = keep(live, format == IMAGE_PAIRS ? paired(a[k], b ? b[k] : splat(0)) : a[k]);
+                if (format == CHANNEL_PAIRS) store_halves(to, value);
+                else *(loose_vec *)to = value;
             }
+        }
     }
 }
 
@@ -121,10 +121,12 @@ static ProductTiles *const PRODUCTS[][3] = {
 #endif
 };
 
+INLINE i64 tile_planes(i64 left) { return left == 4 ? 2 : smaller(left, 3); }
+
 /* A few planes' weights serve the whole group while they are in cache. */
 static KERNEL void product(const Product *m, const Instruction *i, const Frame *f) {
     for (i64 b = 0, columns; b < m->planes; b += columns) {
-        columns = m->planes - b == 4 ? 2 : smaller(m->planes - b, 3);
+        columns = tile_planes(m->planes - b);
         for (i64 n = 0; n < f->images; n++)
             PRODUCTS[LOW_PRECISION(f->batch)][columns - 1](m, m->x + n * m->image_pitch, b, locate(f, i->dst, n),
                                                            locate(f, i->addend, n));

@@ -134,7 +134,7 @@ static int optional(Array array, i64 count) { return !array.data || array.count 
 static int has(Array array, i64 first, i64 count) { return array.data && within(first, count, array.count); }
 
 /* The PyTorch tensors that an instruction reads or writes. */
-static int reaches_arrays(const Batch *batch, const Instruction *i) {
+static int reaches_arrays(const Batch *batch, const Instruction *i, i64 lanes) {
     const i64 channels = i->geometry.in_channels;
     switch (i->op) {
     case OP_READ: case OP_WRITE:
@@ -143,7 +143,7 @@ static int reaches_arrays(const Batch *batch, const Instruction *i) {
                (i->slot == PORT_LOGITS || i->slot == PORT_LOGIT_GRADIENT ||
                 (optional(batch->pixel_mean, channels) && optional(batch->pixel_std, channels)));
     case OP_DROP_PATH: return has(batch->factors, i->slot, 1);
-    case OP_PROBE: return has(batch->probes, i->slot, 1);
+    case OP_PROBE: return has(batch->probes, i->slot * lanes, lanes);
     default: return 1;
     }
 }
@@ -155,7 +155,7 @@ int robustnas_instruction_fits(const Batch *batch, const Instruction *i, i64 lan
            (i->addend.space == SPACE_ABSENT || holds(batch, i->addend, e.dst)) && holds(batch, i->tape, e.tape) &&
            holds(batch, i->weights, e.weights) && holds(batch, i->gradients, e.gradients) &&
            e.scratch <= batch->scratch_size && e.scratch * lanes <= INT32_MAX && e.src * lanes <= INT32_MAX &&
-           reaches_arrays(batch, i);
+           reaches_arrays(batch, i, lanes);
 }
 
 int robustnas_batch_fits(const Batch *b) {
@@ -185,4 +185,18 @@ i64 robustnas_scratch_size(const Instruction *code, i64 length, i64 lanes, i64 l
     for (const Instruction *i = code; i < code + length; i++)
         if (measure(i, lanes, low_precision, &e)) size = larger(size, e.scratch);
     return size;
+}
+
+/* As muon.h carves it: two tables, the matrix, its transpose or its direction, and four square matrices. */
+i64 robustnas_muon_scratch_size(i64 rows, i64 count, i64 lanes) {
+    const i64 columns = count / larger(rows, 1), side = smaller(rows, columns), size = matrix_size(rows, columns, lanes);
+    return 2 * ceiling(rows + TALLEST_TILE, lanes) + size + larger(size, matrix_size(columns, rows, lanes)) +
+           4 * matrix_size(side, side, lanes);
+}
+
+int robustnas_filters_fit(const Filters *f, i64 lanes) {
+    const i64 count = f->weight.count;
+    return f->rows > 0 && count > 0 && count % f->rows == 0 && f->iterations > 0 && has(f->weight, 0, count) &&
+           has(f->gradient, 0, count) && has(f->momentum, 0, count) &&
+           has(f->scratch, 0, robustnas_muon_scratch_size(f->rows, count, lanes));
 }

@@ -7,6 +7,7 @@
 #include "dense.h"
 #include "depthwise.h"
 #include "moving.h"
+#include "muon.h"
 #include "packing.h"
 #include "pools.h"
 
@@ -83,4 +84,4 @@ static KERNEL void merge(const Batch *batch, const Instruction *i) {
     execute(i, &frame);
 }
 
-const Kernels KERNELS = {LANES, run_share, merge, pack_layer, unpack_layer};
+const Kernels KERNELS = {LANES, run_share, merge, pack_layer, unpack_layer, muon_step};

@@ -42,6 +42,11 @@ static const Fact FACTS[] = {
     FIELD(Source, tap_stride) FIELD(Source, gamma) FIELD(Source, beta) FIELD(Source, mean) FIELD(Source, variance)
     FIELD(Source, batches_tracked) FIELD(Source, epsilon) FIELD(Source, momentum)
 
+    SIZE(Filters)
+    FIELD(Filters, weight) FIELD(Filters, gradient) FIELD(Filters, momentum) FIELD(Filters, scratch)
+    FIELD(Filters, rows) FIELD(Filters, iterations) FIELD(Filters, linear) FIELD(Filters, cubic)
+    FIELD(Filters, quintic) FIELD(Filters, friction) FIELD(Filters, kept) FIELD(Filters, length)
+
     SIZE(Batch)
     FIELD(Batch, target) FIELD(Batch, low_precision) FIELD(Batch, images) FIELD(Batch, shares) FIELD(Batch, threads)
     FIELD(Batch, launcher) FIELD(Batch, weights) FIELD(Batch, kept) FIELD(Batch, local) FIELD(Batch, scratch)

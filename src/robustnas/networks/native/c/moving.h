@@ -89,21 +89,21 @@ IMAGE_KERNEL(drop_path) {
     EACH_PLANE(b) EACH_PIXEL(k, b) put(o.dst, o.addend, k, o.src[k] * factor);
 }
 
-/* One weight's gradient: channel `out_first` of src K×P×Q, against channel `in_first` of saved C×H×W under
- * `tap`, or against ones if `in_first` is negative → this image's probe `slot` */
+/* The gradients of LANES weights under `tap` → this image's probes, from LANES·`slot` on.
+ * They are the plane of src K×P×Q that has channel `out_first`, or if `channels` is 1 that channel alone,
+ * against the plane of saved C×H×W that has `in_first`, or against ones if that is negative. */
 IMAGE_KERNEL(probe) {
-    const float *slope = (const float *)(o.src + i->out_first / LANES * plane(out_pixels(g))) + i->out_first % LANES;
-    const float *input = NULL;
-    if (o.saved) input = (const float *)(o.saved + i->in_first / LANES * plane(in_pixels(g))) + i->in_first % LANES;
+    const vec *slope = o.src + i->out_first / LANES * plane(out_pixels(g));
+    const vec *input = o.saved ? o.saved + i->in_first / LANES * plane(in_pixels(g)) : NULL;
     const i64 top = i->tap / g->kernel_w * g->dilation - g->pad_h, left = i->tap % g->kernel_w * g->dilation - g->pad_w;
-    double sum = 0;
-    for (i64 p = 0, y = top; p < g->out_height; p++, y += g->stride_h) {
-        double row = 0;
-        for (i64 q = 0, x = left; q < g->out_width; q++, x += g->stride_w, slope += LANES)
-            if (!input) row += *slope;
-            else if (y >= 0 && y < g->in_height && x >= 0 && x < g->in_width)
-                row += (double)*slope * input[(y * g->in_width + x) * LANES];
+    vec sum = input ? splat(0) : total(slope, NULL, out_pixels(g));
+    for (i64 p = 0, y = top; input && p < g->out_height; p++, y += g->stride_h) {
+        vec row = {0};
+        for (i64 q = 0, x = left; q < g->out_width; q++, x += g->stride_w, slope++)
+            if (y >= 0 && y < g->in_height && x >= 0 && x < g->in_width)
+                row += input[y * g->in_width + x] *
+                       (i->channels == 1 ? splat(((const float *)slope)[i->out_first % LANES]) : *slope);
         sum += row;
     }
-    ((double *)o.batch->probes.data)[o.image * o.batch->probes.count + i->slot] += sum;
+    *(loose_vec *)((float *)o.batch->probes.data + o.image * o.batch->probes.count + i->slot * LANES) += sum;
 }

@@ -46,16 +46,17 @@ typedef struct Job {
     const Batch *batch;
     const Instruction *first, *end;
     const Source *sources;
+    const Filters *filters;
     i64 tasks;
     char *taken;
 } Job;
 
-/* Any thread may take any task. It starts with the one that it began last time, whose images it has in cache. */
+/* Any thread may take any task. In a pass it starts with the share that it had last, which is in its cache. */
 static void take_tasks(void *argument) {
     static _Thread_local i64 habit;
     const Job *job = argument;
     const unsigned control = flush_denormals();
-    for (i64 k = 0, start = habit, done = 0; k < job->tasks; k++) {
+    for (i64 k = 0, start = job->first ? habit : 0, done = 0; k < job->tasks; k++) {
         const i64 task = (start + k) % job->tasks;
         if (__atomic_exchange_n(job->taken + task, 1, __ATOMIC_RELAXED)) continue;
         if (!done++ && job->first) habit = task;
@@ -158,4 +159,17 @@ i64 robustnas_unpack(const Batch *batch, const Source *sources, i64 count) {
 /* On one thread, since two layers may share a BN. */
 i64 robustnas_track(const Batch *batch, const Source *sources, i64 count) {
     return for_layers(batch, sources, count, track_layer, 0);
+}
+
+/* The optimiser */
+
+static void step_filters(const Job *job, i64 bank) { job->kernels->muon_step(job->filters + bank); }
+
+i64 robustnas_muon(const Batch *batch, const Filters *filters, i64 count) {
+    const Kernels *kernels = kernels_for(batch->target, 0);
+    if (!kernels || batch->threads < 1) return -1;
+    for (i64 k = 0; k < count; k++)
+        if (!robustnas_filters_fit(filters + k, kernels->lanes)) return k + 1;
+    in_parallel((Job){.run = step_filters, .kernels = kernels, .batch = batch, .filters = filters, .tasks = count});
+    return 0;
 }
