@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import pooch
+from filelock import FileLock
 
 from robustnas.core.errors import UsageError, first_line
 from robustnas.core.files import cache_folder
@@ -44,17 +45,23 @@ def fetch(group: str, remotes: tuple[Remote, ...]) -> Path:
     """The cache folder `group`, with every one of `remotes` in it."""
     folder = cache_folder() / "downloads" / group
     pooch.get_logger().setLevel("WARNING")
-    for remote in remotes:
-        if not (folder / remote.name).exists():
-            log.info("Downloading %s", remote.url)
-        try:
-            with _Bar(remote.name) as bar:
-                downloader = pooch.HTTPDownloader(progressbar=bar, chunk_size=2**16, timeout=30)
-                pooch.retrieve(remote.url, remote.checksum, remote.name, folder, downloader=downloader)
-        except (OSError, ValueError) as error:
-            cause = "its checksum is wrong" if "hash of downloaded file" in str(error) else first_line(error)
-            raise UsageError(
-                f"Could not download {remote.url} ({cause}). "
-                f"Get it another way and save it as {folder / remote.name} ({remote.checksum})."
-            ) from None
+    folder.mkdir(parents=True, exist_ok=True)
+    with FileLock(folder.with_name(f"{group}.lock")):  # the ranks of torchrun all ask at once
+        for remote in remotes:
+            _download(remote, folder)
     return folder
+
+
+def _download(remote: Remote, folder: Path) -> None:
+    if not (folder / remote.name).exists():
+        log.info("Downloading %s", remote.url)
+    try:
+        with _Bar(remote.name) as bar:
+            downloader = pooch.HTTPDownloader(progressbar=bar, chunk_size=2**16, timeout=30)
+            pooch.retrieve(remote.url, remote.checksum, remote.name, folder, downloader=downloader)
+    except (OSError, ValueError) as error:
+        cause = "its checksum is wrong" if "hash of downloaded file" in str(error) else first_line(error)
+        raise UsageError(
+            f"Could not download {remote.url} ({cause}). "
+            f"Get it another way and save it as {folder / remote.name} ({remote.checksum})."
+        ) from None

@@ -1,48 +1,47 @@
-"""Reads text and CSV files as people and spreadsheets save them."""
+"""Reads text files, CSV files and workbooks as people and spreadsheets save them."""
 
-import codecs
 import csv
 import io
+import json
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+import chardet
 import numpy as np
 from numpy.typing import NDArray
 
 from robustnas.core import limits
-from robustnas.core.errors import UsageError, excerpt, unknown
+from robustnas.core.errors import UsageError, excerpt, first_line, import_extra, some, unknown
 
+WORKBOOK_ENDINGS = (".xlsx", ".xlsm", ".xls", ".ods")
+# Offered every code page, chardet takes short Western files for Baltic or Hebrew ones. With Latin-6 among
+# these it does not take them for Cyrillic either.
+_ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252", "cp1251", "latin6")
 _HEADER_SEARCH_ROWS = 50
 _MISSING = {"", "-", "--", "\u2013", "\u2014", "na", "n/a", "#n/a", "nan", "null", "none"}
 _NUMBER_NOISE = str.maketrans({"\u2212": "-", " ": "", "\u00a0": "", "\u202f": "", "'": "", "%": ""})
 
 
-def read_text(path: Path) -> str:
-    """A file's text, whichever common encoding and line ending it has."""
+def _check_size(path: Path) -> None:
     if not path.is_file():
         raise UsageError(f"There is no file {path}. Check the path.")
     if path.stat().st_size > limits.TABLE_BYTES:
         raise UsageError(f"{path} is over the limit of {limits.TABLE_BYTES // 2**20} MiB. Use a part of it.")
+
+
+def read_text(path: Path) -> str:
+    """A file's text, whichever common encoding and line ending it has."""
+    _check_size(path)
     raw = path.read_bytes()
-    if raw.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"\x1f\x8b")):
-        raise UsageError(f"{path} is a workbook or an archive, not text. Save or unpack it as CSV.")
-    if raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        encodings = ["utf-16"]
-    elif b"\0" in raw[:2]:
-        encodings = ["utf-16-be" if raw[0] == 0 else "utf-16-le"]
-    else:
-        encodings = ["utf-8-sig", "cp1252"]
-    for encoding in encodings:
-        try:
-            text = raw.decode(encoding).rstrip("\x1a\0")
-        except UnicodeDecodeError:
-            continue
-        if "\0" not in text:
-            return text.replace("\ufeff", "").replace("\r\n", "\n").replace("\r", "\n")
-    raise UsageError(f"{path} is not a text file. Save it as UTF-8.")
+    try:
+        found = chardet.detect(raw, max_bytes=limits.TABLE_BYTES, include_encodings=_ENCODINGS)
+        text = raw.decode(str(found["encoding"]))
+    except (LookupError, UnicodeDecodeError):
+        raise UsageError(f"{path} is not text: perhaps a workbook or an archive. Save it as UTF-8.") from None
+    return text.rstrip("\x1a\0").replace("\ufeff", "").replace("\r\n", "\n").replace("\r", "\n")
 
 
 def fold_heading(name: str) -> str:
@@ -58,6 +57,12 @@ class Sheet:
     rows: list[list[str]]
     lines: list[int]
     delimiter: str = ","
+    tab: str = ""
+    """Its name in a workbook."""
+
+    @property
+    def name(self) -> str:
+        return f"{self.path} ({self.tab})" if self.tab else str(self.path)
 
     def find(self, *names: str) -> str | None:
         """The heading of the first of `names` that is a column."""
@@ -90,7 +95,7 @@ class Sheet:
         return values
 
     def fault(self, row: int, cause: str) -> UsageError:
-        return UsageError(f"{self.path}, line {self.lines[row]}: {cause.rstrip('.')}.")
+        return UsageError(f"{self.name}, line {self.lines[row]}: {cause.rstrip('.')}.")
 
     def _has_decimal_comma(self, name: str, cells: list[str]) -> bool:
         commas = [place for place, cell in enumerate(cells) if "," in cell]
@@ -112,40 +117,110 @@ class Sheet:
 
 def find_sheet(path: Path, *required: Sequence[str]) -> Sheet | None:
     """The table whose header has one name from each of `required`, if the file has such a header."""
-    text = read_text(path)
+    sheets = find_sheets(path, *required)
+    if len(sheets) > 1:
+        raise UsageError(f"{path} has such a table in each of {some(s.tab for s in sheets)}. Keep one tab.")
+    return sheets[0] if sheets else None
+
+
+def find_sheets(path: Path, *required: Sequence[str]) -> list[Sheet]:
+    """Like `find_sheet`, but with every such tab of a workbook."""
     wanted = [{fold_heading(name) for name in names} for names in required]
-    found: list[tuple[int, int, str]] = []
+    if path.suffix.lower() in (*WORKBOOK_ENDINGS, ".jsonl"):
+        tabs = {"": _json_rows(path)} if path.suffix.lower() == ".jsonl" else _workbook_rows(path)
+        headers = {tab: _header_among(rows[:_HEADER_SEARCH_ROWS], wanted) for tab, rows in tabs.items()}
+        first_line_number = 0 if path.suffix.lower() == ".jsonl" else 1
+        return [
+            _sheet(path, enumerate(tabs[tab][found[1] :], found[1] + first_line_number), ",", tab)
+            for tab, found in headers.items()
+            if found
+        ]
+    text = read_text(path)
+    lines = [line[:100_000] for line in text.split("\n", _HEADER_SEARCH_ROWS)[:_HEADER_SEARCH_ROWS]]
+    candidates = []
     for delimiter in ",;\t|":
-        for number, line in enumerate(text.split("\n", _HEADER_SEARCH_ROWS)[:_HEADER_SEARCH_ROWS]):
-            cells = next(csv.reader([line[:100_000]], delimiter=delimiter, skipinitialspace=True), [])
-            if all(names & {fold_heading(cell) for cell in cells} for names in wanted):
-                found.append((-len(cells), number, delimiter))
-    if not found:
-        return None
-    _, number, delimiter = min(found, key=lambda candidate: candidate[:2])
-    return _parse(path, text.split("\n", number)[-1], number, delimiter)
+        rows = [next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), []) for line in lines]
+        if found := _header_among(rows, wanted):
+            candidates.append((found, delimiter))
+    if not candidates:
+        return []
+    (_, number), delimiter = min(candidates, key=lambda candidate: candidate[0])
+    return [_sheet(path, _csv_rows(path, text.split("\n", number)[-1], number, delimiter), delimiter)]
 
 
-def _parse(path: Path, text: str, skipped_lines: int, delimiter: str) -> Sheet:
-    reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
-    sheet = Sheet(path, [cell.strip() for cell in next(reader)], [], [], delimiter)
-    width = len(sheet.header)
+def _header_among(rows: list[list[str]], wanted: list[set[str]]) -> tuple[int, int] | None:
+    """The first of the fullest rows that have the wanted headings: minus its cells, and its index."""
+    return min(
+        (
+            (-sum(map(bool, row)), index)
+            for index, row in enumerate(rows)
+            if all(names & {fold_heading(cell) for cell in row} for names in wanted)
+        ),
+        default=None,
+    )
+
+
+def _cell_text(value: object) -> str:
+    if isinstance(value, float) and value.is_integer():
+        return str(int(value))
+    return "" if value is None else str(value)
+
+
+def _workbook_rows(path: Path) -> dict[str, list[list[str]]]:
+    _check_size(path)
+    calamine = import_extra("python_calamine", "excel")
     try:
-        for raw in reader:
-            row = [cell.strip() for cell in raw]
-            is_comment = bool(row) and row[0].startswith("#") and not any(row[1:]) and width > 1
-            if not any(row) or row == sheet.header or is_comment:
-                continue
-            sheet.lines.append(skipped_lines + reader.line_num)
-            if any(row[width:]):
-                raise sheet.fault(-1, f"it has more cells than the header. Quote any that hold {delimiter!r}")
-            if len(sheet.rows) == limits.TABLE_ROWS:
-                raise UsageError(f"{path} is over the limit of {limits.TABLE_ROWS:,} rows. Use a part of it.")
-            sheet.rows.append(row[:width] + [""] * (width - len(row)))
+        with calamine.CalamineWorkbook.from_path(str(path)) as book:
+            tabs = {name: book.get_sheet_by_name(name).to_python(False) for name in book.sheet_names}
+    except calamine.CalamineError as error:
+        raise UsageError(f"{path} is not a readable workbook ({first_line(error)}). Save it again.") from None
+    return {name: [[_cell_text(value) for value in row] for row in rows] for name, rows in tabs.items()}
+
+
+def _json_rows(path: Path) -> list[list[str]]:
+    """A header of all the keys, and then a row for each line."""
+    records = []
+    for number, line in enumerate(read_text(path).split("\n"), start=1):
+        try:
+            records.append({**json.loads(line.strip() or "{}")})
+        except (ValueError, TypeError):
+            raise UsageError(f"{path}, line {number}: it is not a JSON object. Mend it.") from None
+    header = list(dict.fromkeys(key for record in records for key in record))
+    return [header, *([_cell_text(record.get(key)) for key in header] for record in records)]
+
+
+def _csv_rows(path: Path, text: str, skipped_lines: int, delimiter: str) -> Iterator[tuple[int, list[str]]]:
+    """Each row, with the line that it starts on."""
+    reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
+    line, width = skipped_lines + 1, 0
+    try:
+        for row in reader:
+            width = width or len(row)
+            # A note may have several lines, but not lines that are rows of the table.
+            runs_on = (cell.strip().split("\n")[1:] for cell in row if "\n" in cell)
+            if any(sum(text.count(delimiter) >= width - 1 for text in lines) > len(lines) / 2 for lines in runs_on):
+                raise csv.Error("a quote is opened and not closed, so the next rows become one cell")
+            yield line, row
+            line = skipped_lines + reader.line_num + 1
     except csv.Error as error:
-        raise UsageError(
-            f"{path}, line {skipped_lines + reader.line_num}: {error}. Check its quotes."
-        ) from None
+        raise UsageError(f"{path}, line {line}: {error}. Check its quotes.") from None
+
+
+def _sheet(path: Path, numbered: Iterable[tuple[int, list[str]]], delimiter: str, tab: str = "") -> Sheet:
+    """From the header row and those below it."""
+    rows = ((line, [cell.strip() for cell in row]) for line, row in numbered)
+    sheet = Sheet(path, next(rows)[1], [], [], delimiter, tab)
+    width = len(sheet.header)
+    for line, row in rows:
+        is_comment = bool(row) and row[0].startswith("#") and not any(row[1:]) and width > 1
+        if not any(row) or row == sheet.header or is_comment:
+            continue
+        sheet.lines.append(line)
+        if any(row[width:]):
+            raise sheet.fault(-1, f"it has more cells than the header. Quote any that hold {delimiter!r}")
+        if len(sheet.rows) == limits.TABLE_ROWS:
+            raise UsageError(f"{path} is over the limit of {limits.TABLE_ROWS:,} rows. Use a part of it.")
+        sheet.rows.append(row[:width] + [""] * (width - len(row)))
     if not sheet.rows:
-        raise UsageError(f"{path} has a header but no rows.")
+        raise UsageError(f"{sheet.name} has a header but no rows.")
     return sheet

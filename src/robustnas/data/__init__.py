@@ -1,1 +1,1 @@
-"""Image data sets, one file a source."""
+"""Labelled images: reading them, splitting them and saying what was read."""

@@ -2,8 +2,9 @@
 
 import hashlib
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Literal, Protocol
 
 import numpy as np
 import torch
@@ -11,10 +12,25 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from robustnas.core.seeds import derive_rng
+from robustnas.data.contents import Hashes, hash_images
+from robustnas.data.scales import Scale
 from robustnas.networks.graph import Shape
 
 Indices = NDArray[np.int64]
 Pixels = NDArray[np.uint8]
+Role = Literal["train", "validation", "test"]
+ROLES: tuple[Role, ...] = ("train", "validation", "test")
+_HASHED_BYTES_AT_ONCE = 2**24
+_OLD_FINGERPRINT_LENGTH = 16
+
+
+class Store(Protocol):
+    """N×H×W×C bytes that are not held in memory."""
+
+    @property
+    def shape(self) -> tuple[int, int, int, int]: ...
+
+    def __getitem__(self, rows: Indices) -> Pixels: ...
 
 
 @dataclass(frozen=True)
@@ -43,12 +59,18 @@ def to_floats(pixels: Tensor) -> Tensor:
 class Split:
     """The images at `rows` of `store`, with their labels."""
 
-    store: Pixels | DiskImages
+    store: Pixels | Store
     rows: Indices
     labels: Indices
+    contents: Hashes | None = field(default=None, repr=False)
+    """Each image's hash from before it was resized, once that is known."""
+    decoding: str = ""
+    """How picture files became these pixels."""
+    legacy: bool = False
+    """Whether it was read and cut as release 0.1 did, whose fingerprint it then has."""
 
     @classmethod
-    def of(cls, store: Pixels | DiskImages, labels: NDArray[np.integer] | list[int]) -> "Split":
+    def of(cls, store: Pixels | Store, labels: NDArray[np.integer] | list[int]) -> "Split":
         return cls(store, np.arange(len(labels)), np.asarray(labels, dtype=np.int64))
 
     def __len__(self) -> int:
@@ -60,7 +82,8 @@ class Split:
         return channels, height, width
 
     def subset(self, places: Indices | slice) -> "Split":
-        return Split(self.store, self.rows[places], self.labels[places])
+        contents = None if self.contents is None else self.contents[places]
+        return replace(self, rows=self.rows[places], labels=self.labels[places], contents=contents)
 
     def sample(self, count: int, seed: int) -> "Split":
         """Up to `count` images in a seeded order. A smaller count gives the first of a larger one."""
@@ -71,7 +94,7 @@ class Split:
 
     def in_memory(self) -> "Split":
         """A copy that holds only its own images, to send to another process."""
-        return Split.of(self.pixels(), self.labels)
+        return replace(self, store=self.pixels(), rows=np.arange(len(self)))
 
     def tensors(self, device: torch.device | str = "cpu") -> tuple[Tensor, Tensor]:
         return to_floats(torch.from_numpy(self.pixels()).to(device)), torch.tensor(self.labels, device=device)
@@ -80,26 +103,60 @@ class Split:
         for start in range(0, len(self), size):
             yield self.subset(slice(start, start + size)).tensors(device)
 
+    def hashes(self) -> Hashes:
+        """A hash of each image's content, which its copies share."""
+        if self.contents is not None:
+            return self.contents
+        step = max(_HASHED_BYTES_AT_ONCE // int(np.prod(self.image_shape)), 1)
+        parts = [hash_images(self.store[self.rows[at : at + step]]) for at in range(0, len(self), step)]
+        return np.concatenate([np.empty(0, dtype=np.uint64), *parts])
+
     def fingerprint(self) -> str:
-        """Tells one set of images from another, wherever it is stored. It reads up to 2,000 of them."""
+        """Tells these images and labels, in this order, from any others, wherever they are stored."""
+        if self.legacy:
+            return self._old_fingerprint()
+        content = hashlib.sha256(f"{self.image_shape} {self.decoding}".encode())
+        content.update(self.labels.tobytes() + self.hashes().tobytes())
+        return content.hexdigest()[:20]
+
+    def matches(self, fingerprint: str) -> bool:
+        """Whether a stored fingerprint, of this release or of 0.1, is that of these images."""
+        return replace(self, legacy=is_old_fingerprint(fingerprint)).fingerprint() == fingerprint
+
+    def _old_fingerprint(self) -> str:
         content = hashlib.sha256(self.labels.tobytes())
         spaced = self.rows[:: len(self) // 1000 or 1]
         for start in range(0, len(spaced), 50):
             content.update(self.store[spaced[start : start + 50]].tobytes())
-        return content.hexdigest()[:16]
+        return content.hexdigest()[:_OLD_FINGERPRINT_LENGTH]
+
+
+def is_old_fingerprint(fingerprint: object) -> bool:
+    return isinstance(fingerprint, str) and len(fingerprint) == _OLD_FINGERPRINT_LENGTH
 
 
 @dataclass(frozen=True)
 class Source:
-    """What a reader found. Missing splits are cut from `train` afterwards."""
+    """What a reader found: the splits that the data itself gives. Unsplit data is all in `train`."""
 
-    train: Split
-    test: Split | None
+    splits: dict[Role, Split]
     classes: list[str]
-    validation: Split | None = None
+    layout: str
+    """How it was read, in words."""
     cropped: bool = False
     """Whether pictures were cropped to the centre, as for ImageNet, rather than resized whole."""
-    skipped: list[str] = field(default_factory=list)
+    scale: Scale | None = None
+
+
+@dataclass(frozen=True)
+class Origin:
+    """The arguments that load a data set again."""
+
+    data: str | None = None
+    """A name, or an absolute path with its settings. None for data that was given in memory."""
+    image_size: tuple[int, int] | None = None
+    image_channels: int | None = None
+    split_seed: int = 0
 
 
 @dataclass(frozen=True)
@@ -116,27 +173,40 @@ class Dataset:
     cropped: bool = False
     skipped: list[str] = field(default_factory=list)
     """Each unreadable file, with the cause."""
+    warnings: list[str] = field(default_factory=list)
+    """What was skipped, and whatever else may mislead. Loading has logged them."""
+    layout: str = ""
+    scale: Scale | None = None
+    """The stored values that became 0 and 1, if the pictures were deep or float."""
+    origin: Origin = Origin()
 
     @property
     def image_shape(self) -> Shape:
         return self.train.image_shape
 
+    @property
+    def splits(self) -> dict[Role, Split]:
+        return {"train": self.train, "validation": self.validation, "test": self.test}
+
     def identity(self) -> dict[str, object]:
         """What a run folder records, to refuse a resume on other data."""
-        return {
-            "image_shape": self.image_shape,
-            "classes": len(self.classes),
-            "train": self.train.fingerprint(),
-            "test": self.test.fingerprint(),
-        }
+        fingerprints: dict[str, object] = {role: split.fingerprint() for role, split in self.splits.items()}
+        if self.train.legacy:
+            del fingerprints["validation"]
+        return {"image_shape": self.image_shape, "classes": len(self.classes), **fingerprints}
+
+
+def by_class(labels: Indices, order: Indices) -> list[Indices]:
+    """The places `order`, in one group a class, each keeping that order."""
+    grouped = order[np.argsort(labels[order], kind="stable")]
+    return np.split(grouped, np.flatnonzero(np.diff(labels[grouped])) + 1)
 
 
 def hold_out(split: Split, share: float, most: int, seed: int) -> tuple[Split, Split]:
-    """Cut a share of every class from `split`. Each class keeps an image, and gives one if it has two."""
+    """Cut a share of every class by position. Each class keeps an image, and gives one if it has two."""
     order = derive_rng(seed, "hold out", share).permutation(len(split))
     share = min(share, most / len(split))
     held = np.zeros(len(split), dtype=bool)
-    for label in np.unique(split.labels):
-        members = order[split.labels[order] == label]
+    for members in by_class(split.labels, order):
         held[members[: min(max(round(share * len(members)), 1), len(members) - 1)]] = True
     return split.subset(np.flatnonzero(~held)), split.subset(order[held[order]])

@@ -1,52 +1,80 @@
-"""Image folders: one folder a class, with or without train, val and test above them."""
+"""Finds the pictures under a folder."""
 
 import os
+from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
 
-from robustnas.core.errors import UsageError
-from robustnas.core.progress import log
-from robustnas.data.dataset import Source
-from robustnas.data.decoded import Entry, Role, from_entries, role_of
-from robustnas.data.pictures import Wanted, is_picture
+from robustnas.data.dataset import Role
+from robustnas.data.entries import Entry
+from robustnas.data.pictures import is_picture
+
+_LITTER = ("__macosx", "@eadir", "thumbs.db", "desktop.ini", "icon\r")
 
 
-def _hidden(name: str) -> bool:
-    return name.startswith(".") or name in ("__MACOSX", "@eaDir")
+def is_hidden(name: str) -> bool:
+    return name.startswith((".", "~$")) or name.lower() in _LITTER
 
 
 def subfolders(folder: Path) -> list[Path]:
-    return sorted(path for path in folder.iterdir() if path.is_dir() and not _hidden(path.name))
+    return sorted(path for path in folder.iterdir() if path.is_dir() and not is_hidden(path.name))
+
+
+def files_in(folder: Path, *endings: str) -> list[Path]:
+    matches = (path for path in folder.iterdir() if path.name.lower().endswith(endings))
+    return sorted(path for path in matches if path.is_file() and not is_hidden(path.name))
+
+
+@dataclass(frozen=True)
+class Tree:
+    """A folder's own files, and its subfolders: `children` if they hold pictures, or else `empty`."""
+
+    path: Path
+    pictures: list[str]
+    other_files: list[str]
+    children: list["Tree"]
+    empty: list["Tree"]
+
+    @classmethod
+    def of(cls, folder: Path, above: frozenset[Path] = frozenset()) -> "Tree":
+        tree, above = cls(folder, [], [], [], []), above | {folder.resolve()}
+        with os.scandir(folder) as listing:
+            items = sorted((item for item in listing if not is_hidden(item.name)), key=lambda item: item.name)
+        for item in items:
+            if not item.is_dir():
+                (tree.pictures if is_picture(item.name) else tree.other_files).append(item.path)
+            elif Path(item.path).resolve() not in above:  # a link may lead back up
+                try:
+                    child = cls.of(Path(item.path), above)
+                except PermissionError:  # such as lost+found
+                    child = cls(Path(item.path), [], [], [], [])
+                (tree.children if child.pictures or child.children else tree.empty).append(child)
+        return tree
+
+    @property
+    def name(self) -> str:
+        return self.path.name
+
+    def all_pictures(self) -> Iterator[str]:
+        yield from self.pictures
+        for child in self.children:
+            yield from child.all_pictures()
+
+    def all_other_files(self) -> Iterator[str]:
+        yield from self.other_files
+        for child in (*self.children, *self.empty):
+            yield from child.all_other_files()
+
+    def unwrapped(self) -> "Tree":
+        """Past any folders that hold just one folder of folders, as `seg_train/seg_train/CLASS` does."""
+        if len(self.children) == 1 and self.children[0].children and not self.children[0].pictures:
+            return self.children[0].unwrapped()
+        return self
 
 
 def pictures_under(folder: Path) -> list[str]:
-    found: list[str] = []
-    visited = set()
-    for root, folders, files in os.walk(folder.resolve(), followlinks=True):
-        visited.add(Path(root).resolve())
-        folders[:] = [
-            name for name in folders if not _hidden(name) and Path(root, name).resolve() not in visited
-        ]
-        found += [f"{root}{os.sep}{name}" for name in files if is_picture(name)]
-    return sorted(found)
+    return sorted(Tree.of(folder.resolve()).all_pictures())
 
 
 def class_entries(folder: Path, role: Role) -> list[Entry]:
-    if loose := sum(is_picture(path.name) and path.is_file() for path in folder.iterdir()):
-        log.warning("%d pictures directly in %s have no class folder, and are left out.", loose, folder)
     return [Entry(path, group.name, role) for group in subfolders(folder) for path in pictures_under(group)]
-
-
-def read_folder(folder: Path, wanted: Wanted) -> Source:
-    parts = [(part, role) for part in subfolders(folder) if (role := role_of(part.name)) and subfolders(part)]
-    if not parts:  # a class may be called "train"
-        return from_entries(folder, class_entries(folder, "train"), wanted)
-    if all(role != "train" for _, role in parts):
-        raise UsageError(
-            f"{folder} has a {parts[0][0].name} folder, but no train folder of classes. Add one."
-        )
-    for other in subfolders(folder):
-        if other not in dict(parts):
-            log.warning("%s is not a train, val or test folder of classes, and is left out.", other)
-    return from_entries(
-        folder, [entry for part, role in parts for entry in class_entries(part, role)], wanted
-    )

@@ -1,26 +1,31 @@
-"""From a data set's name or path to its three splits."""
+"""From a data set's name, path or objects to its three splits."""
 
 import re
-from dataclasses import replace
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
-from robustnas.core.archives import is_archive, unpacked
+import torch.utils.data
+
+from robustnas.core.archives import is_archive
 from robustnas.core.downloads import Remote, fetch
-from robustnas.core.errors import UsageError, unknown
-from robustnas.core.progress import log
+from robustnas.core.errors import UsageError, some, unknown
 from robustnas.core.registry import fold_name
-from robustnas.data.arrays import read_npz_folder
-from robustnas.data.cifar import read_cifar
-from robustnas.data.dataset import Dataset, Source, Split, hold_out
-from robustnas.data.folders import read_folder, subfolders
-from robustnas.data.idx import FASHION_MINI, read_idx
-from robustnas.data.imagenet import read_imagenet, read_tiny_imagenet
-from robustnas.data.label_sheets import SHEET_ENDINGS, label_sheets_in, read_label_sheet
-from robustnas.data.pictures import Wanted, is_picture, parse_size, resize_all
-from robustnas.data.svhn import read_svhn
+from robustnas.data.checks import cautions, skipped_warnings, too_dark
+from robustnas.data.classes import printable
+from robustnas.data.dataset import ROLES, Dataset, Origin, Role, Source, Split, is_old_fingerprint
+from robustnas.data.decoded import PictureFiles, decoded, identified
+from robustnas.data.layouts.idx import FASHION_MINI
+from robustnas.data.layouts.objects import read_objects
+from robustnas.data.layouts.recognition import read_path
+from robustnas.data.reading import Reading, parse_size, split_choices
+from robustnas.data.record import manifest_in
+from robustnas.data.splitting import Splitter, given_splits
+from robustnas.data.summary import show
+from robustnas.options.groups import DEFAULT_DATA as DEFAULT_DATA
 
-DEFAULT_DATA = "fashion-mini"
-Data = str | Path | Dataset
+Data = str | Path | Dataset | torch.utils.data.Dataset[Any] | tuple[Any, Any] | Mapping[str, Any]
 
 _TORONTO = "https://www.cs.toronto.edu/~kriz"
 _STANFORD = "http://ufldl.stanford.edu/housenumbers"
@@ -54,30 +59,157 @@ def load_data(
     image_size: int | str | tuple[int, int] | None = None,
     image_channels: int | None = None,
     split_seed: int = 0,
+    cropped: bool = False,
+    splits: Collection[Role] = ROLES,
+    out: str | Path | None = None,
 ) -> Dataset:
-    """Read DATA. Splits depend on `split_seed` alone, so every command sees the same test images."""
+    """Read a data set, cut the splits that it lacks, and log what was read.
+
+    Args:
+        data: A name or a path; a torch Dataset of (image, label); a pair of arrays, images and labels; or
+            a dict of those two by split. What this function returned is given back as it is.
+        image_size: A side, or height and width. By default it follows the pictures.
+        image_channels: 1 or 3, for picture files. By default 3 if any is in colour.
+        split_seed: Gives other splits. Commands leave it at 0, so that all see the same test images.
+        cropped: Keep the central 87.5% of each picture, as for ImageNet, rather than all of it.
+        splits: Those to decode now. The others are decoded if they are ever read.
+        out: A run folder that may be resumed. The data gets the splits that the folder was made with,
+            and is refused if its pictures have changed.
+
+    Returns:
+        The splits `train`, `validation` and `test`, the names in `classes`, and any `warnings`.
+
+    Example:
+        >>> data = robustnas.load_data("photos", image_size=48)
+        >>> images, labels = data.test.tensors()
+    """
+    stored = manifest_in(out).get("settings", {}).get("data")
+    stored = stored if isinstance(stored, dict) else {}
+    legacy = is_old_fingerprint(stored.get("train"))
     if isinstance(data, Dataset):
-        return data
-    path, wanted = _locate(str(data)), Wanted(parse_size(image_size), image_channels)
-    source = _read(path, wanted)
-    for cause in source.skipped:
-        log.warning("Skipped %s.", cause)
-    train, validation, test = source.train, source.validation, source.test
-    if test is None:
-        train, test = hold_out(train, 0.2, 10_000, split_seed)
-    if validation is None:
-        train, validation = hold_out(train, 0.1, max(5_000, 10 * len(source.classes)), split_seed)
-    if min(len(validation), len(test)) == 0 or len(source.classes) < 2:
-        raise UsageError(
-            f"{data} is too small to split. It needs two classes, and three or more images of each."
+        dataset = _as_legacy(data) if legacy else data
+    else:
+        reading = Reading(size=parse_size(image_size), channels=image_channels, cropped=cropped, legacy=legacy)
+        dataset = read_data(data, reading, split_seed).dataset(splits)
+        show(dataset, dataset.splits)
+    if stored.get("image_shape") == list(dataset.image_shape):
+        parts = dataset.splits.items()
+        if changed := [role for role, split in parts if role in stored and not split.matches(stored[role])]:
+            raise UsageError(
+                f"{out} was started on other data: the pictures changed, or their labels ({some(changed)}). "
+                "Put them back as they were to resume it, or choose another --out."
+            )
+    return dataset
+
+
+def split_as_trained(dataset: Dataset, fingerprint: str) -> Dataset:
+    """`dataset`, or its splits of release 0.1 if those have the training images that `fingerprint` names."""
+    if not is_old_fingerprint(fingerprint) or dataset.train.matches(fingerprint):
+        return dataset
+    old = _as_legacy(dataset)
+    return old if old.train.matches(fingerprint) else dataset
+
+
+def _as_legacy(dataset: Dataset) -> Dataset:
+    origin = dataset.origin
+    if dataset.train.legacy:
+        return dataset
+    if origin.data is None:  # put together by its caller
+        old = {role: replace(split, legacy=True) for role, split in dataset.splits.items()}
+        return replace(dataset, train=old["train"], validation=old["validation"], test=old["test"])
+    reading = Reading(size=origin.image_size, channels=origin.image_channels, legacy=True)
+    return replace(read_data(origin.data, reading, origin.split_seed).dataset(), name=dataset.name)
+
+
+@dataclass(frozen=True)
+class Found:
+    """Data that has been recognised, but neither split nor decoded."""
+
+    name: str
+    source: Source
+    reading: Reading
+    origin: Origin
+    path: Path | None
+
+    def file_names(self, content: int) -> list[str]:
+        store = next(iter(self.source.splits.values())).store
+        return store.named(content) if isinstance(store, PictureFiles) else []
+
+    def cut(self, needed: Collection[Role] = ROLES) -> tuple[dict[Role, Split], str]:
+        """The three splits with their hashes, the `needed` ones decoded; and the layout in words."""
+        given = given_splits(self.source)
+        if len(given) == 1:
+            given = {"train": next(iter(given.values()))}
+        if "train" not in given:
+            raise UsageError(f"{self.name} has validation and test data, but no train split. Add one.")
+        if "train" in needed:  # decoding hashes too, so that each file is read once
+            given["train"] = decoded(given["train"])
+        if len(self.source.classes) < 2 or not len(given["train"]):
+            skipped = self.reading.skipped
+            raise UsageError(
+                f"{self.name} needs training pictures of two or more classes, but has {self._classes()}."
+                + (f" These could not be read: {some(skipped, 3)}." if skipped else "")
+            )
+        splits, how = Splitter(len(self.source.classes), self.origin.split_seed, self.path).completed(given)
+        splits = {role: (decoded if role in needed else identified)(split) for role, split in splits.items()}
+        if empty := [role for role, split in splits.items() if not len(split)]:
+            raise UsageError(
+                f"{self.name} is too small to split: no picture is left for the {empty[-1]} split. It needs "
+                "three or more of each class, and a training picture never becomes a test picture. Add some."
+            )
+        return splits, f"{self.source.layout}; {how}"
+
+    def dataset(self, needed: Collection[Role] = ROLES) -> Dataset:
+        splits, layout = self.cut(needed)
+        warnings = list(cautions(splits, self.source.classes, self.file_names))
+        if "train" in needed:
+            warnings += too_dark(splits["train"])
+        return self.holding(splits, layout, warnings)
+
+    def holding(self, splits: Mapping[Role, Split], layout: str, warnings: list[str]) -> Dataset:
+        source, skipped = self.source, sorted(self.reading.skipped)
+        symbols = all(len(name) == 1 for name in source.classes)
+        flips = not (symbols or re.search("digit|svhn", Path(self.reading.name).name.lower()))
+        return Dataset(
+            self.name,
+            splits["train"],
+            splits["validation"],
+            splits["test"],
+            source.classes,
+            flips,
+            source.cropped,
+            skipped,
+            [*skipped_warnings(skipped), *map(printable, self.reading.warnings), *warnings],
+            printable(layout),
+            source.scale,
+            self.origin,
         )
-    if test.image_shape != train.image_shape:
-        raise UsageError(
-            f"{data} has training images of {train.image_shape} but test images of {test.image_shape}."
-        )
-    symbols = all(len(name) == 1 for name in source.classes)
-    flips = not (symbols or re.search("digit|svhn", Path(data).name.lower()))
-    return Dataset(str(data), train, validation, test, source.classes, flips, source.cropped, source.skipped)
+
+    def _classes(self) -> str:
+        return f"only {some(self.source.classes)}" if len(self.source.classes) == 1 else "none"
+
+
+def read_data(data: Data, reading: Reading, split_seed: int) -> Found:
+    origin = Origin(None, reading.size, reading.channels, split_seed)
+    if not isinstance(data, str | Path):
+        name = "arrays" if isinstance(data, tuple | list | dict) else type(data).__name__
+        reading = replace(reading, name=name)
+        return Found(name, _marked(read_objects(data, reading), reading), reading, origin, None)
+    name, settings, choices = split_choices(str(data))
+    path, reading = _locate(name), replace(reading, name=printable(name), choices=choices)
+    location = str(path.resolve()) if path == Path(name).expanduser() else name
+    source = _marked(read_path(path, reading), reading)
+    return Found(printable(str(data)), source, reading, replace(origin, data=location + settings), path)
+
+
+def _marked(source: Source, reading: Reading) -> Source:
+    splits = {role: replace(split, legacy=reading.legacy) for role, split in source.splits.items()}
+    return replace(source, splits=splits)
+
+
+def can_find(data: str) -> bool:
+    name = split_choices(data)[0]
+    return Path(name).expanduser().exists() or fold_name(name) in map(fold_name, data_names())
 
 
 def _locate(data: str) -> Path:
@@ -96,40 +228,3 @@ def _locate(data: str) -> Path:
         raise UsageError(f"There is no file or folder {data}. {unknown('data set', path.name, data_names())}")
     folder, first = fetch(name, DOWNLOADS[name]), DOWNLOADS[name][0].name
     return folder / first if is_archive(folder / first) else folder
-
-
-def _read(path: Path, wanted: Wanted) -> Source:
-    if is_archive(path):
-        return _read(unpacked(path), wanted)
-    if path.is_file():
-        if path.suffix.lower() not in SHEET_ENDINGS:
-            raise UsageError(
-                f"{path} is not an archive or a label CSV. Give the folder that holds the data set."
-            )
-        return read_label_sheet(path, wanted)
-    for read_arrays in (read_npz_folder, read_cifar, read_svhn, read_idx):
-        if source := read_arrays(path):
-            return _resized(source, wanted.size)
-    if source := read_tiny_imagenet(path, wanted) or read_imagenet(path, wanted):
-        return source
-    if sheets := label_sheets_in(path):
-        if len(sheets) > 1:
-            raise UsageError(
-                f"{path} has several label files. Give one of them, with a split column if needed."
-            )
-        return read_label_sheet(sheets[0], wanted)
-    inner = subfolders(path) or [file for file in path.iterdir() if is_archive(file)]
-    if len(inner) == 1 and not (
-        inner[0].is_dir() and any(is_picture(file.name) for file in inner[0].iterdir())
-    ):
-        return _read(inner[0], wanted)  # a wrapper, as archives often have
-    return read_folder(path, wanted)
-
-
-def _resized(source: Source, size: tuple[int, int] | None) -> Source:
-    def resize(split: Split) -> Split:
-        if size is None or size == split.image_shape[1:]:
-            return split
-        return Split.of(resize_all(split.pixels(), size), split.labels)
-
-    return replace(source, train=resize(source.train), test=source.test and resize(source.test))

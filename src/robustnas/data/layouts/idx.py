@@ -7,10 +7,11 @@ from pathlib import Path
 import numpy as np
 
 from robustnas.core.errors import UsageError, first_line
-from robustnas.data.arrays import checked_split, class_names
 from robustnas.data.dataset import Pixels, Source
+from robustnas.data.layouts.arrays import from_arrays, read_names
+from robustnas.data.reading import Reading
 
-FASHION_MINI = Path(__file__).parent / "fashion_mini"
+FASHION_MINI = Path(__file__).parents[1] / "fashion_mini"
 
 
 def _read(folder: Path, name: str) -> Pixels:
@@ -27,17 +28,14 @@ def _read(folder: Path, name: str) -> Pixels:
         ) from None
 
 
-def read_idx(folder: Path) -> Source | None:
+def read_idx(folder: Path, reading: Reading) -> Source | None:
     if not any(folder.glob("train-images-idx3-ubyte*")):
         return None
     train, test = (
-        checked_split(
-            folder, _read(folder, f"{part}-images-idx3-ubyte"), _read(folder, f"{part}-labels-idx1-ubyte")
-        )
+        (_read(folder, f"{part}-images-idx3-ubyte"), _read(folder, f"{part}-labels-idx1-ubyte"))
         for part in ("train", "t10k")
     )
     # The files do not say whether they hold clothes or digits; only the folder's name does.
     fashion = "fashion" in "".join(folder.resolve().parts[-2:]).lower()
-    return Source(
-        train, test, class_names((FASHION_MINI if fashion else folder) / "classes.txt", train, test)
-    )
+    names = read_names((FASHION_MINI if fashion else folder) / "classes.txt")
+    return from_arrays(folder, {"train": train, "test": test}, names, reading, "IDX files")

@@ -4,17 +4,17 @@ import re
 from dataclasses import replace
 from pathlib import Path
 
-import scipy.io
-
 from robustnas.core.archives import is_archive, unpacked
 from robustnas.core.errors import UsageError
 from robustnas.core.sheets import read_text
 from robustnas.data.dataset import Source
-from robustnas.data.decoded import Entry, from_entries
+from robustnas.data.entries import Entry, Listing, from_listing
 from robustnas.data.folders import class_entries, pictures_under, subfolders
-from robustnas.data.pictures import Wanted
+from robustnas.data.reading import Reading
+from robustnas.data.roles import role_of
 
 _WORDNET_ID = re.compile(r"n\d{8}")
+_VALIDATION_FILES = "ILSVRC2012_val_*"
 
 
 def _pairs(path: Path, separator: str) -> dict[str, str]:
@@ -22,7 +22,7 @@ def _pairs(path: Path, separator: str) -> dict[str, str]:
     return {row[0]: row[1] for row in rows if len(row) > 1}
 
 
-def read_tiny_imagenet(folder: Path, wanted: Wanted) -> Source | None:
+def read_tiny_imagenet(folder: Path, reading: Reading) -> Source | None:
     if not ((folder / "wnids.txt").is_file() and (folder / "train").is_dir()):
         return None
     entries = class_entries(folder / "train", "train")
@@ -32,31 +32,53 @@ def read_tiny_imagenet(folder: Path, wanted: Wanted) -> Source | None:
         entries += [Entry(str(images / name), label, "test") for name, label in sorted(labels.items())]
     elif (folder / "val").is_dir():
         entries += class_entries(folder / "val", "test")
-    source = from_entries(folder, entries, wanted)
+    source = from_listing(folder, Listing(entries, "Tiny-ImageNet's folders"), reading)
     words = _pairs(folder / "words.txt", "\t") if (folder / "words.txt").exists() else {}
     return replace(source, classes=[words.get(name, name) for name in source.classes])
 
 
-def read_imagenet(folder: Path, wanted: Wanted) -> Source | None:
-    """The three official archives, their unpacked folders, or Kaggle's ILSVRC layout."""
+def read_imagenet(folder: Path, reading: Reading) -> Source | None:
+    """The three official archives, their unpacked folders, or Kaggle's layout; or only the validation part."""
     kaggle = folder / "ILSVRC" / "Data" / "CLS-LOC"
     root = kaggle if kaggle.is_dir() else folder
-    train = _part(root, "train")
+    # The training archive takes hours to unpack, and evaluating needs nothing from it.
+    train = _part(root, "train") if (root / "train").is_dir() or not reading.test_only else None
     groups = subfolders(train) + sorted(train.glob("n*.tar")) if train else []
-    if not groups or not all(_WORDNET_ID.fullmatch(group.stem) for group in groups):
+    if train and not _are_synsets(groups):
+        return None
+    validation = _part(root, "val") if train else _lone_validation(root, reading)
+    if validation is None:
+        if train:
+            raise UsageError(f"{root} needs a val folder, or ILSVRC2012_img_val.tar.")
         return None
     entries = [
         Entry(path, group.stem, "train")
         for group in groups
+        if not reading.test_only
         for path in pictures_under(unpacked(group) if is_archive(group) else group)
     ]
-    validation = _part(root, "val")
-    if validation is None:
-        raise UsageError(f"{root} needs a val folder, or ILSVRC2012_img_val.tar.")
     entries += class_entries(validation, "test") if subfolders(validation) else _labelled(folder, validation)
-    return from_entries(
-        folder, entries, Wanted(wanted.size or (224, 224), wanted.channels or 3), cropped=True
-    )
+    classes = sorted({group.stem for group in groups}) if reading.test_only else None
+    standard = replace(reading, size=reading.size or (224, 224), channels=reading.channels or 3, cropped=True)
+    return from_listing(folder, Listing(entries, "ImageNet", classes), standard, survey=False)
+
+
+def _are_synsets(groups: list[Path]) -> bool:
+    return bool(groups) and all(_WORDNET_ID.fullmatch(group.stem) for group in groups)
+
+
+def _lone_validation(root: Path, reading: Reading) -> Path | None:
+    """ImageNet's validation pictures, where `root` holds them or is their folder."""
+    if reading.legacy and not (root / "ILSVRC2012_img_train.tar").exists():
+        return None
+    if any(role_of(part.name) == "train" for part in subfolders(root)):
+        return None
+    folder = _part(root, "val") or root
+    if _are_synsets(groups := subfolders(folder)):
+        is_tiny = (folder.resolve().parent / "wnids.txt").exists()
+        named = role_of(folder.resolve().name) == "validation" or any(groups[0].glob(_VALIDATION_FILES))
+        return folder if named and not is_tiny else None
+    return folder if folder != root and any(folder.glob(_VALIDATION_FILES)) else None
 
 
 def _part(root: Path, name: str) -> Path | None:
@@ -73,6 +95,8 @@ def _labelled(folder: Path, validation: Path) -> list[Entry]:
     if solution.is_file():
         labels = _pairs(solution, "[, ]")
     elif kit.is_dir() or archive.is_file():
+        import scipy.io  # slow to import, and seldom needed
+
         data = (kit if kit.is_dir() else unpacked(archive) / kit.name) / "data"
         numbers = read_text(data / "ILSVRC2012_validation_ground_truth.txt").split()
         synsets = scipy.io.loadmat(str(data / "meta.mat"), squeeze_me=True)["synsets"]

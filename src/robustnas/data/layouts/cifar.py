@@ -2,6 +2,7 @@
 
 import codecs
 import pickle
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -9,8 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from robustnas.core.errors import UsageError, first_line
-from robustnas.data.arrays import checked_split, class_names
-from robustnas.data.dataset import Source, Split
+from robustnas.data.dataset import Role, Source
+from robustnas.data.layouts.arrays import from_arrays, read_names
+from robustnas.data.reading import Reading
 
 _IMAGE_BYTES = 3 * 32 * 32
 # The functions that numpy's own pickles name, whichever module holds them in this version.
@@ -60,22 +62,22 @@ def _batch(path: Path, fine: bool) -> tuple[NDArray[Any], NDArray[Any]]:
     return pixels.reshape(-1, 3, 32, 32).transpose(0, 2, 3, 1), labels
 
 
-def read_cifar(folder: Path) -> Source | None:
+def read_cifar(folder: Path, reading: Reading) -> Source | None:
     first_files = ("data_batch_1", "data_batch_1.bin", "train", "train.bin")
     first = next((folder / name for name in first_files if (folder / name).is_file()), None)
     if first is None:
         return None
     fine = first.stem == "train"
 
-    def split(*names: str) -> Split:
+    def split(*names: str) -> tuple[NDArray[Any], NDArray[Any]]:
         pixels, labels = zip(*(_batch(folder / (name + first.suffix), fine) for name in names), strict=True)
-        return checked_split(folder, np.concatenate(pixels), np.concatenate(labels))
+        return np.concatenate(pixels), np.concatenate(labels)
 
     train = split("train") if fine else split(*(f"data_batch_{number}" for number in range(1, 6)))
     test = split("test" if fine else "test_batch")
     meta = folder / ("meta" if fine else "batches.meta")
+    names = read_names(folder / ("fine_label_names.txt" if fine else "batches.meta.txt"))
     if meta.is_file():
         names = [_text(name) for name in _unpickled(meta, "fine_label_names" if fine else "label_names")[0]]
-    else:
-        names = class_names(folder / ("fine_label_names.txt" if fine else "batches.meta.txt"), train, test)
-    return Source(train, test, names)
+    parts: dict[Role, tuple[NDArray[Any], NDArray[Any]]] = {"train": train, "test": test}
+    return from_arrays(folder, parts, names, replace(reading, keep_labels=True), "CIFAR's batches")

@@ -1,0 +1,1 @@
+"""The forms in which people keep images, one file a form."""

@@ -1,0 +1,197 @@
+"""Folders of classes, with or without folders of splits above or below them."""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from robustnas.core.errors import UsageError, some
+from robustnas.data.classes import label_key, printable
+from robustnas.data.dataset import Role
+from robustnas.data.entries import Entry, Listing
+from robustnas.data.folders import Tree
+from robustnas.data.reading import Reading
+from robustnas.data.roles import PLAIN_ROLES, role_of, without_role, words_of
+
+_CONTAINERS = {"images", "image", "imgs", "img", "jpegimages"}
+_UNLABELLED = {"pred", "predict", "prediction", "predictions", "inference", "unlabeled", "unlabelled", "unknown"}
+_SIDE_FOLDERS = {"mask", "masks", "labels", "annotations", "thumbnails", "sample", "samples", *_UNLABELLED}
+_SIDECAR_ENDINGS = (".txt", ".md", ".json", ".jsonl", ".xml", ".xmp", ".csv", ".tsv", ".yaml", ".yml", ".aae")
+
+
+def list_folders(tree: Tree, reading: Reading) -> Listing:
+    """The one plausible reading of `tree`, or the one that the user chose."""
+    layout = reading.choices.layout
+    if layout == "names":
+        return _by_file_names(tree, reading)
+    if layout != "classes":
+        inner = tree.unwrapped()
+        if inner is not tree:
+            _leave_loose(tree, reading)
+        tree = inner
+    if layout == "inner":
+        entries = [entry for part in tree.children for entry in _classes(part.unwrapped(), "train", reading)]
+        return Listing(entries, f"a folder a class inside each of {_names(tree.children)}")
+    if layout != "classes":
+        if found := _splits(tree, reading) or _splits_in_classes(tree, reading) or _in_images(tree, reading):
+            return found
+        _refuse_shared_subfolders(tree, reading)
+    if tree.pictures and len(tree.children) < 2 and not (reading.test_only and tree.children):
+        raise _no_classes(tree, f"{len(tree.pictures):,} pictures, but no folders of classes", reading)
+    return Listing(_classes(tree, "train", reading), "a folder a class")
+
+
+def _names(trees: Sequence[Tree]) -> str:
+    return printable(some(tree.name for tree in trees))
+
+
+def _is_named(tree: Tree, words: set[str]) -> bool:
+    return bool(words & set(words_of(tree.name)))
+
+
+def _leave_loose(tree: Tree, reading: Reading) -> None:
+    if tree.pictures:
+        reading.warnings.append(
+            f"{len(tree.pictures):,} pictures directly in {tree.path} have no class folder, and are left out: "
+            f"{some((Path(path).name for path in tree.pictures), 3)}."
+        )
+
+
+def _classes(tree: Tree, role: Role, reading: Reading) -> list[Entry]:
+    _leave_loose(tree, reading)
+    if tree.empty:
+        reading.warnings.append(f"These folders in {tree.path} have no pictures: {_names(tree.empty)}.")
+    _name_other_files([*tree.children, *tree.empty], reading)
+    return [Entry(path, group.name, role) for group in tree.children for path in group.all_pictures()]
+
+
+def _name_other_files(groups: Sequence[Tree], reading: Reading) -> None:
+    sidecars = []
+    for path in (path for group in groups for path in group.all_other_files()):
+        if path.lower().endswith(_SIDECAR_ENDINGS):
+            sidecars.append(path)
+        else:
+            reading.skipped.append(printable(f"{path}: its ending is not that of a known picture format"))
+    if sidecars:
+        reading.warnings.append(f"Text files among the pictures are not read: {some(sidecars, 3)}.")
+
+
+def _has_classes(part: Tree) -> bool:
+    """`test/test/*.jpg` and `test/unknown/*.jpg` are how unlabelled pictures are fed to a folder reader."""
+    if len(part.children) != 1:
+        return len(part.children) > 1
+    only = part.children[0]
+    is_filler = only.name.lower() in PLAIN_ROLES or _is_named(only, _CONTAINERS | _UNLABELLED)
+    return not (is_filler or label_key(only.name) == label_key(part.name))
+
+
+def _splits(tree: Tree, reading: Reading) -> Listing | None:
+    named = [(child, role) for child in tree.children if (role := role_of(child.name))]
+    parts = [
+        (child, role)
+        for child, role in named
+        if _has_classes(child.unwrapped()) and not _is_named(child, _SIDE_FOLDERS)
+    ]
+    if not parts:
+        return _flat_splits(tree, named, reading)
+    used = {child.path for child, _ in parts}
+    others = [child for child in tree.children if child.path not in used]
+    rivals = [child for child in others if not (role_of(child.name) or _is_named(child, _SIDE_FOLDERS))]
+    if rivals and len({role for _, role in named}) == 1 and reading.choices.layout != "splits":
+        first = parts[0][0]
+        raise UsageError(
+            f"{tree.path} can be read in two ways. If {first.name} is a split, its classes are "
+            f"{_names(first.unwrapped().children)}, and {_names(rivals)} is left out: give "
+            f"{reading.option('layout=splits')}. If the classes are {_names(tree.children)}, give "
+            f"{reading.option('layout=classes')}."
+        )
+    _leave_loose(tree, reading)
+    for other in others:
+        cause = "has no folders of classes" if role_of(other.name) else "is not a train, val or test folder"
+        count = sum(1 for _ in other.all_pictures())
+        reading.warnings.append(f"{other.path} {cause}, so its {count:,} pictures are left out.")
+    entries = [entry for child, role in parts for entry in _classes(child.unwrapped(), role, reading)]
+    places = (f"{child.unwrapped().path.relative_to(tree.path)} ({role})" for child, role in parts)
+    return Listing(entries, f"a folder a class in {some(places)}")
+
+
+def _flat_splits(tree: Tree, named: list[tuple[Tree, Role]], reading: Reading) -> Listing | None:
+    """Folders that are named after splits, but hold their pictures directly."""
+    roles = {role for _, role in named}
+    plain = {role for child, role in named if child.name.lower() in PLAIN_ROLES}
+    if len(plain) < 2 and (len(roles) < 2 or len(tree.children) - len(named) > 1):
+        return None  # a class may be called "train" or "test tube"
+    classes = {without_role(child.name) for child, role in named if role == "train"}
+    in_classes = all(without_role(child.name) in classes for child, _ in named)
+    if len(named) == len(tree.children) and len(classes - _CONTAINERS - _SIDE_FOLDERS) > 1 and in_classes:
+        _name_other_files(tree.children, reading)
+        entries = [
+            Entry(path, without_role(child.name), role) for child, role in named for path in child.all_pictures()
+        ]
+        return Listing(entries, f"a folder for each split and class, such as {named[0][0].name}")
+    error = _no_classes(tree, f"the splits {_names([child for child, _ in named])}, but no classes in them", reading)
+    raise UsageError(f"{error} If these folders are the classes, give {reading.option('layout=classes')}.")
+
+
+def _no_classes(tree: Tree, seen: str, reading: Reading) -> UsageError:
+    return UsageError(
+        f"{tree.path} has {seen}. Put the pictures in one folder a class, or add a label file with the "
+        f"columns path and label. If their names start with their class, as in cat.1.jpg, give "
+        f"{reading.option('layout=names')}."
+    )
+
+
+def _splits_in_classes(tree: Tree, reading: Reading) -> Listing | None:
+    parts = [(group, part, role_of(part.name)) for group in tree.children for part in group.children]
+    roles = {role for _, _, role in parts}
+    if None in roles or len(roles) < 2 or not all(group.children for group in tree.children):
+        return None
+    if any(len(part.children) > 1 for _, part, _ in parts):
+        raise UsageError(f"{tree.path} holds several data sets: {_names(tree.children)}. Give one of them.")
+    for folder in (tree, *tree.children):
+        _leave_loose(folder, reading)
+    _name_other_files(tree.children, reading)
+    entries = [
+        Entry(path, group.name, role) for group, part, role in parts if role for path in part.all_pictures()
+    ]
+    return Listing(entries, "a folder a class, with a folder a split inside")
+
+
+def _in_images(tree: Tree, reading: Reading) -> Listing | None:
+    inner = [child for child in tree.children if child.name.lower() in _CONTAINERS and len(child.children) > 1]
+    if len(inner) != 1:
+        return None
+    if others := [child for child in tree.children if child is not inner[0]]:
+        reading.warnings.append(f"The classes are in {inner[0].path}, so {_names(others)} is left out.")
+    found = list_folders(inner[0], reading)
+    return found._replace(layout=f"{found.layout}, under {inner[0].name}")
+
+
+def _refuse_shared_subfolders(tree: Tree, reading: Reading) -> None:
+    """`day/{cat,dog}` beside `night/{cat,dog}` does not say which level the classes are."""
+    nested = [child.unwrapped() for child in tree.children if len(child.unwrapped().children) > 1]
+    if len(nested) < max(2, len(tree.children) / 2):
+        return
+    shared = set.intersection(*({label_key(group.name) for group in part.children} for part in nested))
+    if len(shared) > 1:
+        raise UsageError(
+            f"{tree.path} can be read in two ways. If the classes are {_names(tree.children)}, give "
+            f"{reading.option('layout=classes')}. If they are {some(sorted(shared))}, give "
+            f"{reading.option('layout=inner')}, or name the outer folders train and test."
+        )
+
+
+def _by_file_names(tree: Tree, reading: Reading) -> Listing:
+    """The class is what comes before the number in `cat.1.jpg` or `great_dane_12.jpg`."""
+    entries, unlabelled = [], []
+    for path in tree.all_pictures():
+        label = re.sub(r"[\W_]*\d+\W*$", "", Path(path).stem)
+        role = next(filter(None, map(role_of, Path(path).relative_to(tree.path).parts[:-1])), "train")
+        if label:
+            entries.append(Entry(path, label, role))
+        else:
+            unlabelled.append(path)
+    if unlabelled:
+        reading.warnings.append(
+            f"{len(unlabelled):,} pictures have no class in their name, and are left out: {some(unlabelled, 3)}."
+        )
+    return Listing(entries, "classes in the files' names")

@@ -1,0 +1,157 @@
+"""Which columns of a label file hold the pictures, their classes and their splits."""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from robustnas.core.errors import UsageError, excerpt, some, unknown
+from robustnas.core.sheets import Sheet, fold_heading
+from robustnas.data.dataset import ROLES, Role
+from robustnas.data.reading import Reading
+from robustnas.data.roles import role_of
+
+OLD_PATHS = ("path", "file", "filename", "filepath", "image", "image_path", "image_name", "img")
+OLD_LABELS = ("label", "class", "class_name", "category", "target")
+OLD_SPLITS = ("split", "subset", "set")
+PATHS = (
+    *OLD_PATHS,
+    *("paths", "files", "filenames", "filepaths", "fname", "images", "image_file", "image_filename"),
+    *("img_path", "img_name", "img_file", "picture", "photo", "image_id", "img_id", "file_id", "id_code"),
+    *("id", "name"),
+)
+LABELS = (*OLD_LABELS, "labels", "label_name", "classes", "class_id", "label_id", "category_id", "y")
+SPLITS = (*OLD_SPLITS, "partition")
+_PERHAPS_SPLITS = ("usage", "dataset", "phase", "stage", "mode", "fold", "group", "type", "train_test")
+_FLAG = re.compile(r"(?:is)?(train|val|test)(?:ing|id|idation)?(?:image|img|set)?")
+_YES, _NO = ("true", "1", "yes", "y", "t"), ("false", "0", "no", "n", "f", "")
+_MISSING = {"", "-", "--", "?", "\u2013", "\u2014", "na", "n/a", "<na>", "nan", "null", "unlabeled", "unlabelled"}
+_SPREADSHEET_ERROR = re.compile(r"#(N/A|REF!|VALUE!|NAME\?|DIV/0!|NULL!|NUM!)")
+
+
+class Labels(NamedTuple):
+    texts: list[str]
+    """Empty where a row has no label."""
+    source: str
+    named: bool
+    """Whether the heading says that these are labels."""
+
+
+def is_missing(text: str) -> bool:
+    return text.casefold() in _MISSING or bool(_SPREADSHEET_ERROR.fullmatch(text))
+
+
+def label_text(cell: str) -> str:
+    """Spreadsheets and data frames turn the label 3 into 3.0."""
+    return re.sub(r"^(\d+)[.,]0+$", r"\1", cell)
+
+
+def headings_among(headings: Sequence[str], names: Sequence[str]) -> list[str]:
+    """Those of `headings` that are one of `names`, in the order of the names."""
+    return [h for name in names for h in headings if h and fold_heading(h) == fold_heading(name)]
+
+
+def pick_heading(
+    path: Path, headings: Sequence[str], usual: Sequence[str], chosen: str | None, setting: str, reading: Reading
+) -> str:
+    """The `chosen` heading, or else the first `usual` one, or else the only one."""
+    if chosen and not headings_among(headings, [chosen]):
+        raise unknown(f"column of {path.name}", chosen, headings)
+    found = headings_among(headings, [chosen] if chosen else usual)[:1] or headings
+    if len(found) != 1:
+        raise UsageError(
+            f"{path} has no column named {setting}. It could be {some(headings, 12) or 'none of its columns'}: "
+            f"give {reading.option(f'{setting}=COLUMN')}."
+        )
+    return found[0]
+
+
+def sheet_roles(sheet: Sheet, reading: Reading) -> tuple[list[Role] | None, str | None]:
+    """Each row's split and the column that gives it, if there is one."""
+    chosen = reading.choices.split
+    if chosen and chosen.lower() == "none":
+        return None, sheet.find(*SPLITS)
+    flags = [heading for heading in sheet.header if _FLAG.fullmatch(fold_heading(heading))]
+    for heading in [chosen] if chosen else [*headings_among(sheet.header, SPLITS), *flags]:
+        cells = [label_text(cell).lower() for cell in sheet.texts(heading)]
+        if flag := _FLAG.fullmatch(fold_heading(heading)):
+            if set(cells) <= {*_YES, *_NO}:
+                return _flagged(sheet, flags if heading in flags else [heading]), heading
+            if flag[0].startswith("is"):
+                row = next(row for row, cell in enumerate(cells) if cell not in (*_YES, *_NO))
+                raise sheet.fault(row, f"{excerpt(cells[row])} in {heading!r} is neither true nor false")
+            continue
+        if set(cells) == {"0", "1", "2"} and fold_heading(heading) == "partition":  # as CelebA has
+            reading.warnings.append(f"0, 1 and 2 in {heading!r} are read as train, validation and test.")
+            return [ROLES[int(cell)] for cell in cells], heading
+        roles = {cell: role_of(cell or "train") for cell in set(sheet.texts(heading))}
+        for row, cell in enumerate(sheet.texts(heading)):
+            if roles[cell] is None:
+                raise sheet.fault(
+                    row,
+                    f"the split {excerpt(cell)} is not train, val or test. Mend it, or ignore the column "
+                    f"with {reading.option('split=none')}",
+                )
+        return [roles[cell] or "train" for cell in sheet.texts(heading)], heading
+    for heading in headings_among(sheet.header, _PERHAPS_SPLITS):
+        roles = {cell: role_of(cell) for cell in set(sheet.texts(heading))}
+        if None not in roles.values():
+            return [roles[cell] or "train" for cell in sheet.texts(heading)], heading
+    return None, None
+
+
+def _flagged(sheet: Sheet, headings: list[str]) -> list[Role]:
+    """From columns such as `is_valid`. A row that no column claims trains, unless `is_train` says no."""
+    flags = {}
+    for heading in headings:
+        flag = _FLAG.fullmatch(fold_heading(heading))
+        flags[role_of(flag[1] if flag else "") or "train"] = sheet.texts(heading)
+    otherwise: Role = "train" if "train" not in flags else "validation" if "test" in flags else "test"
+    return [
+        next((role for role, cells in flags.items() if label_text(cells[row]).lower() in _YES), otherwise)
+        for row in range(len(sheet.rows))
+    ]
+
+
+def sheet_labels(sheet: Sheet, taken: Sequence[str | None], reading: Reading) -> Labels | None:
+    """The classes of the rows, from the columns that are not `taken`. None if there are no others."""
+    others = [heading for heading in sheet.header if heading and heading not in taken]
+    usual = headings_among(others, LABELS)
+    if chosen := reading.choices.label:
+        usual = [pick_heading(sheet.path, sheet.header, (), chosen, "label", reading)]
+    elif usual and fold_heading(usual[0]) != "label":
+        _refuse_rivals(sheet, usual, reading)
+    if not usual:
+        skipped = headings_among(others, (*PATHS[:-1], "index", "Unnamed: 0"))
+        others = [h for h in others if h not in skipped and not _FLAG.fullmatch(fold_heading(h))]
+        if not others:
+            return None
+        cells = {label_text(cell) for heading in others for cell in sheet.texts(heading)}
+        if len(others) > 1 and cells <= {"0", "1"}:
+            return Labels(_one_hot(sheet, others), "one column a class", True)
+    heading = usual[0] if usual else pick_heading(sheet.path, others, (), None, "label", reading)
+    texts = ["" if is_missing(cell) else label_text(cell) for cell in sheet.texts(heading)]
+    return Labels(texts, f"the column {heading!r}", bool(usual))
+
+
+def _refuse_rivals(sheet: Sheet, headings: list[str], reading: Reading) -> None:
+    """Two columns of labels may name the same classes, as `class_id` and `class_name` do."""
+    first = sheet.texts(headings[0])
+    for rival in headings[1:]:
+        second = sheet.texts(rival)
+        if not len(set(zip(first, second, strict=True))) == len(set(first)) == len(set(second)):
+            options = " or ".join(reading.option(f"label={heading}") for heading in (headings[0], rival))
+            raise UsageError(
+                f"{sheet.path} gives one set of classes in {headings[0]!r} and another in {rival!r}. "
+                f"Give {options}."
+            )
+
+
+def _one_hot(sheet: Sheet, headings: list[str]) -> list[str]:
+    labels = []
+    for row, cells in enumerate(zip(*map(sheet.texts, headings), strict=True)):
+        marked = [name for name, cell in zip(headings, cells, strict=True) if label_text(cell) == "1"]
+        if len(marked) > 1:
+            raise sheet.fault(row, f"the picture is in the classes {some(marked)}. Give each picture one")
+        labels.append(marked[0] if marked and not is_missing(marked[0]) else "")
+    return labels
