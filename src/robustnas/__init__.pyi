@@ -26,6 +26,7 @@ from .jobs.attack import evaluate as evaluate
 from .jobs.compare import compare as compare
 from .jobs.correlate import CorrelationResult as CorrelationResult
 from .jobs.correlate import correlate as correlate
+from .jobs.data import describe_data as describe_data
 from .jobs.evaluate import evaluate_saved as evaluate_saved
 from .jobs.export import export as export
 from .jobs.names import describe_names as describe_names

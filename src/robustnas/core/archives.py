@@ -46,7 +46,8 @@ class Allowance:
             limit = f"{UNPACKED_BYTES / 2**30:,.0f} GiB or {UNPACKED_FILES:,} files"
         elif self._bytes > self._free:
             raise UsageError(
-                f"{self._archive} does not fit in {self._folder.parent}. Set ROBUSTNAS_CACHE to a larger disk."
+                f"{self._archive} does not fit in {self._folder.parent}. "
+                "Set ROBUSTNAS_CACHE to a larger disk."
             )
         else:
             return

@@ -11,10 +11,11 @@ from pathlib import Path
 
 import chardet
 import numpy as np
+import python_calamine
 from numpy.typing import NDArray
 
 from robustnas.core import limits
-from robustnas.core.errors import UsageError, excerpt, first_line, import_extra, some, unknown
+from robustnas.core.errors import UsageError, excerpt, first_line, some, unknown
 
 WORKBOOK_ENDINGS = (".xlsx", ".xlsm", ".xls", ".ods")
 # Offered every code page, chardet takes short Western files for Baltic or Hebrew ones. With Latin-6 among
@@ -35,13 +36,13 @@ def _check_size(path: Path) -> None:
 def read_text(path: Path) -> str:
     """A file's text, whichever common encoding and line ending it has."""
     _check_size(path)
-    raw = path.read_bytes()
+    raw = path.read_bytes().rstrip(b"\x1a")  # the end-of-file mark of DOS
     try:
         found = chardet.detect(raw, max_bytes=limits.TABLE_BYTES, include_encodings=_ENCODINGS)
         text = raw.decode(str(found["encoding"]))
     except (LookupError, UnicodeDecodeError):
         raise UsageError(f"{path} is not text: perhaps a workbook or an archive. Save it as UTF-8.") from None
-    return text.rstrip("\x1a\0").replace("\ufeff", "").replace("\r\n", "\n").replace("\r", "\n")
+    return text.rstrip("\0").replace("\ufeff", "").replace("\r\n", "\n").replace("\r", "\n")
 
 
 def fold_heading(name: str) -> str:
@@ -168,11 +169,10 @@ def _cell_text(value: object) -> str:
 
 def _workbook_rows(path: Path) -> dict[str, list[list[str]]]:
     _check_size(path)
-    calamine = import_extra("python_calamine", "excel")
     try:
-        with calamine.CalamineWorkbook.from_path(str(path)) as book:
+        with python_calamine.CalamineWorkbook.from_path(str(path)) as book:
             tabs = {name: book.get_sheet_by_name(name).to_python(False) for name in book.sheet_names}
-    except calamine.CalamineError as error:
+    except python_calamine.CalamineError as error:
         raise UsageError(f"{path} is not a readable workbook ({first_line(error)}). Save it again.") from None
     return {name: [[_cell_text(value) for value in row] for row in rows] for name, rows in tabs.items()}
 
@@ -198,7 +198,10 @@ def _csv_rows(path: Path, text: str, skipped_lines: int, delimiter: str) -> Iter
             width = width or len(row)
             # A note may have several lines, but not lines that are rows of the table.
             runs_on = (cell.strip().split("\n")[1:] for cell in row if "\n" in cell)
-            if any(sum(text.count(delimiter) >= width - 1 for text in lines) > len(lines) / 2 for lines in runs_on):
+            if any(
+                sum(text.count(delimiter) >= width - 1 for text in lines) > len(lines) / 2
+                for lines in runs_on
+            ):
                 raise csv.Error("a quote is opened and not closed, so the next rows become one cell")
             yield line, row
             line = skipped_lines + reader.line_num + 1

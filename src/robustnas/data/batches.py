@@ -32,7 +32,7 @@ def image_and_label(item: Any) -> tuple[Any, Any]:
 def items_of(dataset: Any) -> Iterator[tuple[Any, Any]]:
     if isinstance(dataset, IterableDataset) or not hasattr(dataset, "__getitem__"):
         return map(image_and_label, dataset)
-    if not isinstance(dataset, Sized):
+    if not hasattr(dataset, "__len__"):
         raise UsageError(f"{type(dataset).__name__} has no __len__. Add one.")
     return (image_and_label(dataset[index]) for index in range(len(dataset)))
 
@@ -51,7 +51,9 @@ def image_count(source: Any) -> int | None:
 def class_names_of(source: Any) -> list[str] | None:
     """The names that a data set keeps in `classes`, as ImageFolder does, or in its label feature."""
     features = getattr(source, "features", None)
-    labels = [features[key] for key in _LABEL_KEYS if key in features] if isinstance(features, Mapping) else []
+    labels = (
+        [features[key] for key in _LABEL_KEYS if key in features] if isinstance(features, Mapping) else []
+    )
     names = getattr(labels[0], "names", None) if labels else getattr(source, "classes", None)
     if isinstance(names, list | tuple | np.ndarray):
         return [str(name) for name in names]
@@ -63,7 +65,9 @@ def _image_tensor(image: Any) -> Tensor:
     if isinstance(image, Image.Image):
         grey = image.mode != "P" and Image.getmodebase(image.mode) == "L"
         if image.mode.startswith(("I", "F")):
-            raise UsageError(f"The data gives pictures of mode {image.mode}. Convert them to floats in [0, 1].")
+            raise UsageError(
+                f"The data gives pictures of mode {image.mode}. Convert them to floats in [0, 1]."
+            )
         image = fitted(image, (1 if grey else 3, image.height, image.width))
     tensor = image if isinstance(image, Tensor) else torch.tensor(np.ascontiguousarray(image))
     if tensor.ndim == 2:

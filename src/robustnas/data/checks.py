@@ -29,7 +29,7 @@ def skipped_warnings(skipped: Sequence[str]) -> Iterator[str]:
 
 def uneven_classes(counts: Indices, test: Split, classes: Sequence[str]) -> Iterator[str]:
     present = np.flatnonzero(counts)
-    most, least = counts.argmax(), present[counts[present].argmin()]
+    most, least = int(counts.argmax()), int(present[counts[present].argmin()])
     if counts[most] >= _UNEVEN_RATIO * counts[least]:
         yield (
             f"The classes are uneven: {classes[most]} has {counts[most]:,} pictures and {classes[least]} has "
@@ -70,10 +70,10 @@ def in_two_classes(splits: Sequence[Split], classes: Sequence[str], names: FileN
 
 def _too_few(splits: Mapping[Role, Split], classes: Sequence[str]) -> Iterator[str]:
     train, test = class_counts(splits["train"], classes), class_counts(splits["test"], classes)
-    if empty := [classes[label] for label in np.flatnonzero(train == 0)]:
+    if empty := [classes[label] for label in np.flatnonzero(train == 0).tolist()]:
         yield f"These classes have no training pictures: {some(empty)}."
-    small = np.flatnonzero((train > 0) & (test < _LEAST_TEST_A_CLASS))
-    if len(small):
+    small = np.flatnonzero((train > 0) & (test < _LEAST_TEST_A_CLASS)).tolist()
+    if small:
         listed = some(f"{classes[label]} ({test[label]})" for label in small)
         yield f"These classes have too few test pictures to judge their accuracy: {listed}."
     if (count := len(splits["validation"])) < _LEAST_VALIDATION:

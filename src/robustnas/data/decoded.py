@@ -32,7 +32,9 @@ _CHUNKS_BETWEEN_SYNCS = 32
 _STAMP = np.dtype("<u8")
 _CONTENT = np.dtype([("stamp", _STAMP), ("hash", "<u8")])
 _SIZE = [("height", "<i4"), ("width", "<i4"), ("colour", "?")]
-_HEADER = np.dtype([("stamp", _STAMP), *_SIZE, ("deep", "?"), ("whole", "?"), ("low", "<f8"), ("high", "<f8")])
+_HEADER = np.dtype(
+    [("stamp", _STAMP), *_SIZE, ("deep", "?"), ("whole", "?"), ("low", "<f8"), ("high", "<f8")]
+)
 
 
 class PictureFiles:
@@ -76,7 +78,7 @@ class PictureFiles:
 
     def named(self, content: int) -> list[str]:
         """The files, of those hashed so far, that show one picture."""
-        return [self.paths[row] for row in np.flatnonzero(self._hashes == content)]
+        return [self.paths[row] for row in np.flatnonzero(self._hashes == content).tolist()]
 
     def identified(self, split: Split) -> Split:
         """The readable part of `split`, with its hashes."""

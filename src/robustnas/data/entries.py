@@ -45,7 +45,9 @@ def from_listing(origin: Path, listing: Listing, reading: Reading, *, survey: bo
         files.decoded(Split.of(files, roles))
     usable = np.flatnonzero(~files.unreadable)
     if not len(usable):
-        raise UsageError(f"{origin} has no usable picture. These could not be read: {some(reading.skipped, 3)}.")
+        raise UsageError(
+            f"{origin} has no usable picture. These could not be read: {some(reading.skipped, 3)}."
+        )
     first_role = roles[usable].min()
     first_labels = (entries[row].label for row in usable[roles[usable] == first_role])
     classes = list(listing.classes or _classes(list(dict.fromkeys(first_labels)), reading))

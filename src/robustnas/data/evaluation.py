@@ -191,8 +191,8 @@ def _unseen(
 
 def _result(dataset: Dataset, chosen: Split, name: str, left_out: int) -> EvaluationData:
     nothing = chosen.subset(slice(0))
-    fields = vars(dataset) | {"train": nothing, "validation": nothing, "test": chosen}
-    return EvaluationData(**fields | {"split": name, "left_out": left_out})
+    whole = EvaluationData(**vars(dataset))
+    return replace(whole, train=nothing, validation=nothing, test=chosen, split=name, left_out=left_out)
 
 
 @dataclass(frozen=True)

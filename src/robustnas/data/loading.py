@@ -89,7 +89,9 @@ def load_data(
     if isinstance(data, Dataset):
         dataset = _as_legacy(data) if legacy else data
     else:
-        reading = Reading(size=parse_size(image_size), channels=image_channels, cropped=cropped, legacy=legacy)
+        reading = Reading(
+            size=parse_size(image_size), channels=image_channels, cropped=cropped, legacy=legacy
+        )
         dataset = read_data(data, reading, split_seed).dataset(splits)
         show(dataset, dataset.splits)
     if stored.get("image_shape") == list(dataset.image_shape):

@@ -160,7 +160,8 @@ def _hash_pixels(image: Image.Image, values: NDArray[Any] | None) -> int:
                 yield values[top : top + step].astype("<f4").tobytes()
                 continue
             strip = image.crop((0, top, image.width, min(top + step, image.height)))
-            opaque = not image.has_transparency_data or strip.convert("RGBA").getextrema()[3] == (255, 255)
+            alpha = strip.convert("RGBA").getchannel("A") if image.has_transparency_data else None
+            opaque = alpha is None or alpha.getextrema() == (255, 255)
             yield strip.convert(("L" if grey else "RGB") if opaque else "RGBA").tobytes()
 
     return hash_parts(parts())

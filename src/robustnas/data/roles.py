@@ -1,6 +1,7 @@
 """The names that people give to training, validation and test data."""
 
 import re
+from collections.abc import Iterable
 
 from robustnas.data.dataset import Role
 
@@ -34,6 +35,11 @@ def role_of(name: str) -> Role | None:
     if roles == {"train", "validation"}:
         return "train"
     return roles.pop() if len(roles) == 1 else None
+
+
+def role_among(names: Iterable[str]) -> Role | None:
+    """The split of the first of `names` that is named after one."""
+    return next(filter(None, map(role_of, names)), None)
 
 
 def without_role(name: str) -> str:

@@ -4,6 +4,7 @@ from robustnas.options.analyze import AnalyzeOptions
 from robustnas.options.base import Options
 from robustnas.options.compare import CompareOptions
 from robustnas.options.correlate import CorrelateOptions
+from robustnas.options.data import DataOptions
 from robustnas.options.evaluate import EvaluateOptions
 from robustnas.options.export import ExportOptions
 from robustnas.options.names import NamesOptions
@@ -17,6 +18,7 @@ from robustnas.options.transfer import TransferOptions
 
 COMMANDS: tuple[type[Options], ...] = (
     RunOptions,
+    DataOptions,
     SearchOptions,
     ScoreOptions,
     TrainOptions,

@@ -10,7 +10,7 @@ from robustnas.core.errors import UsageError, unknown
 from robustnas.core.registry import fold_name
 from robustnas.core.sheets import Sheet, find_sheet, fold_heading, read_text
 from robustnas.tables.published import ROBBENCH_FILE, read_nb201r, read_robbench, read_tiny_robustbench
-from robustnas.tables.table import ARCH_HEADINGS, Table
+from robustnas.tables.table import ARCH_HEADINGS, Table, archs_in
 
 _ZCP = "https://raw.githubusercontent.com/fyqsama/ZCP/cc92ca37ae94c8ef44469114ff3bf4710793f67a"
 _ROBBENCH = (
@@ -37,7 +37,7 @@ def table_names() -> list[str]:
 
 
 def load_table(table: str | Path) -> Table:
-    """A CSV with an `arch` column, a benchmark's published files, or a benchmark's name."""
+    """A CSV or a workbook with an `arch` column, a benchmark's published files, or a benchmark's name."""
     path = _locate(str(table))
     if is_archive(path):
         path = unpacked(path)
@@ -58,8 +58,8 @@ def load_table(table: str | Path) -> Table:
 def read_arch_list(path: Path, resolve: Callable[[str], str]) -> list[str]:
     """One architecture a line, or a table with an `arch` column."""
     sheet = find_sheet(path, ARCH_HEADINGS)
-    if sheet is not None and len(sheet.header) > 1:
-        return Table.of_sheet(sheet, resolve).archs
+    if sheet is not None and (len(sheet.header) > 1 or sheet.tab):
+        return archs_in(sheet, resolve)
     lines = [(number, line.strip()) for number, line in enumerate(read_text(path).split("\n"), start=1)]
     heading = next((number for number, line in lines if fold_heading(line.strip('"')) in ARCH_HEADINGS), 0)
     lines = [
@@ -68,7 +68,7 @@ def read_arch_list(path: Path, resolve: Callable[[str], str]) -> list[str]:
     if not lines:
         raise UsageError(f"{path} lists no architectures.")
     rows = [next(csv.reader([line]))[:1] if line.startswith('"') else [line] for _, line in lines]
-    return Table.of_sheet(Sheet(path, ["arch"], rows, [number for number, _ in lines]), resolve).archs
+    return archs_in(Sheet(path, ["arch"], rows, [number for number, _ in lines]), resolve)
 
 
 def _locate(table: str) -> Path:

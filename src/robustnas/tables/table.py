@@ -1,5 +1,6 @@
 """Known results: one row an architecture."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -7,49 +8,81 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from robustnas.core.errors import UsageError
-from robustnas.core.sheets import Sheet
+from robustnas.core.errors import UsageError, unknown
+from robustnas.core.sheets import Sheet, fold_heading
 from robustnas.spaces.catalogue import tidy_arch
 
 ARCH_HEADINGS = ("arch", "architecture", "genotype")
 
 
+def archs_in(sheet: Sheet, resolve: Callable[[str], str] = tidy_arch) -> list[str]:
+    archs = []
+    for row, text in enumerate(sheet.texts(sheet.find(*ARCH_HEADINGS) or "arch")):
+        try:
+            archs.append(resolve(text))
+        except UsageError as error:
+            raise sheet.fault(row, str(error)) from None
+    return archs
+
+
 @dataclass(frozen=True)
 class Table:
-    sheet: Sheet
+    path: Path
     archs: list[str]
+    columns: dict[str, NDArray[np.float64]]
+    faults: dict[str, str]
+    """Why each other column is not numbers. That matters only if it is asked for."""
 
     @classmethod
-    def of_sheet(cls, sheet: Sheet, resolve: Callable[[str], str] = tidy_arch) -> "Table":
-        archs = []
-        for row, text in enumerate(sheet.texts(sheet.find(*ARCH_HEADINGS) or "arch")):
+    def of_sheet(cls, sheet: Sheet) -> "Table":
+        columns, faults = {}, {}
+        for name in filter(None, sheet.header):
             try:
-                archs.append(resolve(text))
+                columns[name] = sheet.numbers(name)
             except UsageError as error:
-                raise sheet.fault(row, str(error)) from None
-        return cls(sheet, archs)
+                faults[name] = str(error)
+        return cls(sheet.path, archs_in(sheet), columns, faults)
 
     @classmethod
     def of_fractions(cls, origin: Path, rows: dict[str, dict[str, float]], scale: float = 100) -> "Table":
         """From each architecture's accuracies, which are stored as percentages."""
         if not rows:
             raise UsageError(f"{origin} holds no results.")
-        names = list(dict.fromkeys(name for row in rows.values() for name in row))
-        cells = [
-            [arch, *(f"{scale * row[n]:.10g}" if n in row else "" for n in names)]
-            for arch, row in rows.items()
-        ]
-        return cls.of_sheet(Sheet(origin, ["arch", *names], cells, list(range(1, len(cells) + 1))))
+        names = dict.fromkeys(name for row in rows.values() for name in row)
+        # Ten digits drop the product's rounding error, which would break ties and change stored digests.
+        columns = {
+            name: np.array([_ten_digits(scale * row.get(name, math.nan)) for row in rows.values()])
+            for name in names
+        }
+        return cls(origin, [tidy_arch(arch) for arch in rows], columns, {})
+
+    @property
+    def names(self) -> list[str]:
+        """The columns of numbers."""
+        return list(self.columns)
+
+    def find(self, *names: str) -> str | None:
+        """The heading of the first of `names` that is a column."""
+        headings = [*self.columns, *self.faults]
+        return next((h for name in names for h in headings if fold_heading(h) == fold_heading(name)), None)
 
     def column(self, name: str) -> NDArray[np.float64]:
         """NaN marks a row without a value."""
-        values = self.sheet.numbers(name)
-        values[~np.isfinite(values)] = np.nan
-        if np.isnan(values).all():
-            raise UsageError(f"The column {name!r} of {self.sheet.path} is empty. Choose another.")
-        return values
+        heading = self.find(name)
+        if heading is None:
+            raise unknown(f"column of {self.path.name}", name, [*self.columns, *self.faults])
+        if heading in self.faults:
+            raise UsageError(self.faults[heading])
+        values = self.columns[heading]
+        if not np.isfinite(values).any():
+            raise UsageError(f"The column {name!r} of {self.path} is empty. Choose another.")
+        return np.where(np.isfinite(values), values, np.nan)
 
     def clean_column(self, target: str) -> str | None:
         """The clean accuracy that goes with `target`, which may carry a data set's prefix."""
         prefix = target.partition("_")[0]
-        return self.sheet.find(f"{prefix}_clean", "clean")
+        return self.find(f"{prefix}_clean", "clean")
+
+
+def _ten_digits(value: float) -> float:
+    return round(value, 9 - math.floor(math.log10(abs(value)))) if value and math.isfinite(value) else value

@@ -38,11 +38,11 @@ def from_arrays(
     """`parts` holds each split's images and labels. `names` are the classes, if the data gives them."""
     images = {role: channels_last(origin, pair[0], reading) for role, pair in parts.items()}
     labels = {role: _flat_labels(origin, pair[1], len(pair[0])) for role, pair in parts.items()}
+    scale, stated = _scale(origin, list(images.values()), reading)
     (first, shape), *others = ((role, array.shape[1:]) for role, array in images.items())
     for role, other in others:
         if other != shape:
             raise UsageError(f"{origin} has {first} images of {shape} but {role} images of {other}.")
-    scale, stated = _scale(origin, list(images.values()), reading)
     numbers, classes = _numbered(origin, np.concatenate(list(labels.values())), names, reading)
     ends = np.cumsum([len(array) for array in labels.values()])
     splits = {
@@ -168,7 +168,7 @@ def _numbered(
     if names is None and (reading.legacy or reading.keep_labels) and needed <= limits.CLASSES:
         if used[0] > 0:
             reading.warnings.append(
-                f"The labels start at {used[0]}, and are taken as the model's class numbers, which start at 0."
+                f"The labels start at {used[0]}, but are taken as class numbers, which start at 0."
             )
         return labels, [str(number) for number in range(needed)]
     reading.warnings.append(

@@ -10,10 +10,19 @@ from robustnas.data.dataset import Role
 from robustnas.data.entries import Entry, Listing
 from robustnas.data.folders import Tree
 from robustnas.data.reading import Reading
-from robustnas.data.roles import PLAIN_ROLES, role_of, without_role, words_of
+from robustnas.data.roles import PLAIN_ROLES, role_among, role_of, without_role, words_of
 
 _CONTAINERS = {"images", "image", "imgs", "img", "jpegimages"}
-_UNLABELLED = {"pred", "predict", "prediction", "predictions", "inference", "unlabeled", "unlabelled", "unknown"}
+_UNLABELLED = {
+    "pred",
+    "predict",
+    "prediction",
+    "predictions",
+    "inference",
+    "unlabeled",
+    "unlabelled",
+    "unknown",
+}
 _SIDE_FOLDERS = {"mask", "masks", "labels", "annotations", "thumbnails", "sample", "samples", *_UNLABELLED}
 _SIDECAR_ENDINGS = (".txt", ".md", ".json", ".jsonl", ".xml", ".xmp", ".csv", ".tsv", ".yaml", ".yml", ".aae")
 
@@ -51,7 +60,7 @@ def _is_named(tree: Tree, words: set[str]) -> bool:
 def _leave_loose(tree: Tree, reading: Reading) -> None:
     if tree.pictures:
         reading.warnings.append(
-            f"{len(tree.pictures):,} pictures directly in {tree.path} have no class folder, and are left out: "
+            f"{len(tree.pictures):,} pictures directly in {tree.path} have no class, and are left out: "
             f"{some((Path(path).name for path in tree.pictures), 3)}."
         )
 
@@ -125,10 +134,14 @@ def _flat_splits(tree: Tree, named: list[tuple[Tree, Role]], reading: Reading) -
     if len(named) == len(tree.children) and len(classes - _CONTAINERS - _SIDE_FOLDERS) > 1 and in_classes:
         _name_other_files(tree.children, reading)
         entries = [
-            Entry(path, without_role(child.name), role) for child, role in named for path in child.all_pictures()
+            Entry(path, without_role(child.name), role)
+            for child, role in named
+            for path in child.all_pictures()
         ]
         return Listing(entries, f"a folder for each split and class, such as {named[0][0].name}")
-    error = _no_classes(tree, f"the splits {_names([child for child, _ in named])}, but no classes in them", reading)
+    error = _no_classes(
+        tree, f"the splits {_names([child for child, _ in named])}, but no classes in them", reading
+    )
     raise UsageError(f"{error} If these folders are the classes, give {reading.option('layout=classes')}.")
 
 
@@ -157,7 +170,9 @@ def _splits_in_classes(tree: Tree, reading: Reading) -> Listing | None:
 
 
 def _in_images(tree: Tree, reading: Reading) -> Listing | None:
-    inner = [child for child in tree.children if child.name.lower() in _CONTAINERS and len(child.children) > 1]
+    inner = [
+        child for child in tree.children if child.name.lower() in _CONTAINERS and len(child.children) > 1
+    ]
     if len(inner) != 1:
         return None
     if others := [child for child in tree.children if child is not inner[0]]:
@@ -185,13 +200,13 @@ def _by_file_names(tree: Tree, reading: Reading) -> Listing:
     entries, unlabelled = [], []
     for path in tree.all_pictures():
         label = re.sub(r"[\W_]*\d+\W*$", "", Path(path).stem)
-        role = next(filter(None, map(role_of, Path(path).relative_to(tree.path).parts[:-1])), "train")
+        role = role_among(Path(path).relative_to(tree.path).parts[:-1]) or "train"
         if label:
             entries.append(Entry(path, label, role))
         else:
             unlabelled.append(path)
     if unlabelled:
         reading.warnings.append(
-            f"{len(unlabelled):,} pictures have no class in their name, and are left out: {some(unlabelled, 3)}."
+            f"{len(unlabelled):,} names hold no class, and are left out: {some(unlabelled, 3)}."
         )
     return Listing(entries, "classes in the files' names")

@@ -25,7 +25,21 @@ SPLITS = (*OLD_SPLITS, "partition")
 _PERHAPS_SPLITS = ("usage", "dataset", "phase", "stage", "mode", "fold", "group", "type", "train_test")
 _FLAG = re.compile(r"(?:is)?(train|val|test)(?:ing|id|idation)?(?:image|img|set)?")
 _YES, _NO = ("true", "1", "yes", "y", "t"), ("false", "0", "no", "n", "f", "")
-_MISSING = {"", "-", "--", "?", "\u2013", "\u2014", "na", "n/a", "<na>", "nan", "null", "unlabeled", "unlabelled"}
+_MISSING = {
+    "",
+    "-",
+    "--",
+    "?",
+    "\u2013",
+    "\u2014",
+    "na",
+    "n/a",
+    "<na>",
+    "nan",
+    "null",
+    "unlabeled",
+    "unlabelled",
+}
 _SPREADSHEET_ERROR = re.compile(r"#(N/A|REF!|VALUE!|NAME\?|DIV/0!|NULL!|NUM!)")
 
 
@@ -52,7 +66,12 @@ def headings_among(headings: Sequence[str], names: Sequence[str]) -> list[str]:
 
 
 def pick_heading(
-    path: Path, headings: Sequence[str], usual: Sequence[str], chosen: str | None, setting: str, reading: Reading
+    path: Path,
+    headings: Sequence[str],
+    usual: Sequence[str],
+    chosen: str | None,
+    setting: str,
+    reading: Reading,
 ) -> str:
     """The `chosen` heading, or else the first `usual` one, or else the only one."""
     if chosen and not headings_among(headings, [chosen]):
@@ -60,7 +79,7 @@ def pick_heading(
     found = headings_among(headings, [chosen] if chosen else usual)[:1] or headings
     if len(found) != 1:
         raise UsageError(
-            f"{path} has no column named {setting}. It could be {some(headings, 12) or 'none of its columns'}: "
+            f"{path} has no {setting} column among {some(headings, 12) or 'its columns'}: "
             f"give {reading.option(f'{setting}=COLUMN')}."
         )
     return found[0]

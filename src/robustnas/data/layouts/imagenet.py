@@ -38,7 +38,7 @@ def read_tiny_imagenet(folder: Path, reading: Reading) -> Source | None:
 
 
 def read_imagenet(folder: Path, reading: Reading) -> Source | None:
-    """The three official archives, their unpacked folders, or Kaggle's layout; or only the validation part."""
+    """The three official archives, their unpacked folders, or Kaggle's layout; or their `val` alone."""
     kaggle = folder / "ILSVRC" / "Data" / "CLS-LOC"
     root = kaggle if kaggle.is_dir() else folder
     # The training archive takes hours to unpack, and evaluating needs nothing from it.

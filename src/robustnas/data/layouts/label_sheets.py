@@ -12,7 +12,7 @@ from robustnas.data.entries import Entry, Listing
 from robustnas.data.layouts.columns import LABELS, PATHS, Labels, headings_among, sheet_labels, sheet_roles
 from robustnas.data.layouts.finder import Finder, beside
 from robustnas.data.reading import Reading
-from robustnas.data.roles import role_of
+from robustnas.data.roles import role_among, role_of
 
 SHEET_ENDINGS = (".csv", ".tsv", ".jsonl", *WORKBOOK_ENDINGS)
 _ROWS_TRIED = 20
@@ -78,7 +78,9 @@ def list_label_files(origin: Path, files: list[LabelFile], finder: Finder, readi
     if len(labelled) == 1 and labelled[0][2] is None and reading.choices.split is None:
         entries = _split_by_folder(entries, finder.root)
     names = some(Path(file.sheet.name).relative_to(finder.root) for file, _, _ in labelled)
-    return Listing(_one_spelling(sorted(entries), reading), f"{names}, with classes from {labelled[0][1].source}")
+    return Listing(
+        _one_spelling(sorted(entries), reading), f"{names}, with classes from {labelled[0][1].source}"
+    )
 
 
 def _entries(
@@ -118,7 +120,7 @@ def _split_by_folder(entries: list[Entry], root: Path) -> list[Entry]:
         if (folder, entry.label) not in roles:
             parts = folder.relative_to(root).parts if folder.is_relative_to(root) else ()
             names = (part for part in parts if label_key(part) != label_key(entry.label))
-            roles[folder, entry.label] = next(filter(None, map(role_of, names)), None)
+            roles[folder, entry.label] = role_among(names)
     if "train" not in roles.values() or len(set(roles.values()) - {None}) < 2:
         return entries
     return [entry._replace(role=roles[Path(entry.path).parent, entry.label] or "train") for entry in entries]

@@ -32,7 +32,9 @@ def label_file_in(folder: Path) -> Path | None:
 
 
 def list_label_file(path: Path) -> Listing:
-    sheet = find_sheet(path, OLD_PATHS, OLD_LABELS) if path.suffix.lower() in (".csv", ".tsv", ".txt") else None
+    sheet = (
+        find_sheet(path, OLD_PATHS, OLD_LABELS) if path.suffix.lower() in (".csv", ".tsv", ".txt") else None
+    )
     if sheet is None:
         raise UsageError(f"{path} is not data that the earlier release of this run could read. Check --data.")
     columns = [sheet.find(*names) for names in (OLD_PATHS, OLD_LABELS, OLD_SPLITS)]

@@ -11,6 +11,7 @@ from typing import IO
 
 import numpy as np
 
+from robustnas.core.containers import memory_bytes
 from robustnas.core.errors import UsageError, first_line, some
 from robustnas.data.dataset import ROLES, Role, Source
 from robustnas.data.folders import files_in
@@ -46,7 +47,9 @@ class _Stored:
         npy = np.lib.format
         with self._opened() as (file, size):
             first_version = npy.read_magic(file) == (1, 0)
-            shape, _, dtype = (npy.read_array_header_1_0 if first_version else npy.read_array_header_2_0)(file)
+            shape, _, dtype = (npy.read_array_header_1_0 if first_version else npy.read_array_header_2_0)(
+                file
+            )
             claimed = math.prod(shape) * dtype.itemsize
             if claimed > size and not dtype.hasobject:
                 raise ValueError(f"it claims {claimed / 2**30:,.3g} GiB, over its limit of {size:,} bytes")
@@ -56,7 +59,7 @@ class _Stored:
         size = self.header()[1]
         holds = f"{self.path} holds an array of {size / 2**30:,.1f} GiB"
         remedy = "Save the images as picture files or Parquet, which are streamed from disk."
-        if size > (limit := min(ARRAY_BYTES, memory_bytes() // 2)):
+        if size > (limit := min(ARRAY_BYTES, (memory_bytes() or 2 * ARRAY_BYTES) // 2)):
             raise UsageError(f"{holds}, over the limit of {limit / 2**30:,.1f} GiB on this machine. {remedy}")
         try:
             with self._opened() as (file, _):
@@ -88,7 +91,9 @@ def _pair(origin: Path, arrays: Mapping[str, _Stored]) -> tuple[Array, Array]:
     def pick(names: tuple[str, ...], dimensions: tuple[int, ...]) -> _Stored:
         named = [arrays[key] for name in names for key in arrays if without_role(key) == name]
         shaped = named[:1] or [
-            array for key, array in arrays.items() if key not in _NAMES and len(array.header()[0]) in dimensions
+            array
+            for key, array in arrays.items()
+            if key not in _NAMES and len(array.header()[0]) in dimensions
         ]
         if len(shaped) != 1:
             raise UsageError(f"{origin} must hold arrays named images and labels, but holds {some(arrays)}.")
@@ -99,7 +104,10 @@ def _pair(origin: Path, arrays: Mapping[str, _Stored]) -> tuple[Array, Array]:
 
 
 def _source(
-    origin: Path, groups: Mapping[Role, Mapping[str, _Stored]], extras: Mapping[str, _Stored], reading: Reading
+    origin: Path,
+    groups: Mapping[Role, Mapping[str, _Stored]],
+    extras: Mapping[str, _Stored],
+    reading: Reading,
 ) -> Source:
     parts = {}
     for role in filter(groups.__contains__, ROLES):
@@ -108,8 +116,8 @@ def _source(
     names = read_names((origin if origin.is_dir() else origin.parent) / "classes.txt")
     if names is None and not reading.legacy and (key := next(filter(extras.__contains__, _NAMES), None)):
         names = [str(name) for name in extras[key].read().astype(str).ravel()]
-    files = {array.path.name for arrays in groups.values() for array in arrays.values()}
-    return from_arrays(origin, parts, names, reading, f"arrays in {some(sorted(files), 6)}")
+    used = {array.path.name for arrays in groups.values() for array in arrays.values()}
+    return from_arrays(origin, parts, names, reading, f"arrays in {some(sorted(used), 6)}")
 
 
 def _by_key(origin: Path, arrays: Mapping[str, _Stored], reading: Reading) -> Source:

@@ -65,7 +65,7 @@ def _by_split(data: Any) -> dict[Role, Any]:
 def _array(values: Any) -> Array:
     if isinstance(values, Tensor):
         values = values.detach().cpu()
-        return (values.float() if values.is_floating_point() else values).numpy()
+        values = (values.float() if values.is_floating_point() else values).numpy()
     try:
         return np.asarray(values)
     except ValueError as error:
@@ -79,7 +79,9 @@ def _pairs_of(data: Any) -> Iterator[tuple[Any, Any]]:
         return zip(*data, strict=True)
     if isinstance(data, DataLoader):
         return _pairs_of(data.dataset)
-    if isinstance(data, np.ndarray | Tensor) or not (isinstance(data, Iterable) or hasattr(data, "__getitem__")):
+    if isinstance(data, np.ndarray | Tensor) or not (
+        isinstance(data, Iterable) or hasattr(data, "__getitem__")
+    ):
         raise UsageError(
             "The data must be a name, a path, a torch Dataset or a pair (images, labels), "
             f"not {type(data).__name__}."
@@ -132,7 +134,7 @@ class _Items:
             usable = image.dtype == np.uint8 or (image.min() >= 0 and image.max() <= 1)
             if not usable or image.shape[2] not in (1, channels):
                 raise UsageError(
-                    "The data's images differ in shape. Give them one shape, or make them all grey or colour, "
+                    "The data's images differ in shape. Give them one shape, or make them grey or colour, "
                     "as bytes or as floats in [0, 1]."
                 )
             target[:] = resize_image(as_bytes(image, (0, 1)), size)

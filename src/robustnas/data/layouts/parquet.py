@@ -11,7 +11,7 @@ from robustnas.data.dataset import Role, Source
 from robustnas.data.entries import Entry, Listing, from_listing
 from robustnas.data.layouts.columns import LABELS, PATHS, SPLITS, is_missing, label_text, pick_heading
 from robustnas.data.reading import Reading
-from robustnas.data.roles import role_of
+from robustnas.data.roles import role_among, role_of
 
 _ROWS_AT_ONCE = 32
 
@@ -41,7 +41,7 @@ def read_parquet(origin: Path, files: list[Path], reading: Reading) -> Source:
 
 def _file_role(origin: Path, file: Path) -> Role:
     places = [] if file == origin else reversed(file.relative_to(origin).parts)
-    return next(filter(None, map(role_of, places)), "train")
+    return role_among(places) or "train"
 
 
 class _Table:
@@ -105,6 +105,8 @@ class _Table:
 
 def _class_names(metadata: dict[bytes, bytes], column: str) -> list[str] | None:
     try:
-        return [str(name) for name in json.loads(metadata[b"huggingface"])["info"]["features"][column]["names"]]
+        return [
+            str(name) for name in json.loads(metadata[b"huggingface"])["info"]["features"][column]["names"]
+        ]
     except (KeyError, TypeError, ValueError):
         return None

@@ -29,7 +29,7 @@ from robustnas.data.layouts.parquet import read_parquet
 from robustnas.data.layouts.svhn import read_svhn
 from robustnas.data.pictures import is_picture
 from robustnas.data.reading import Reading
-from robustnas.data.roles import role_of
+from robustnas.data.roles import role_among, role_of
 
 _MOST_NESTED_ARCHIVES = 3
 _PUBLISHED = (read_npz_folder, read_cifar, read_svhn, read_idx, read_tiny_imagenet, read_imagenet)
@@ -94,7 +94,9 @@ def _read_file(path: Path, reading: Reading) -> Source:
             f"{path} needs a header row with a path column ({some(PATHS, 6)}) and a label column "
             f"({some(LABELS, 5)}). For other headings, give {reading.option('path=COLUMN:label=COLUMN')}."
         )
-    if len(files) == 1 and (role := role_of(path.stem)):  # its pictures are then sought in that split's folder
+    if len(files) == 1 and (
+        role := role_of(path.stem)
+    ):  # its pictures are then sought in that split's folder
         files = open_label_files(path, role, finder, reading)
         listing = list_label_files(path, files, finder, reading)
         if {entry.role for entry in listing.entries} == {role}:
@@ -115,7 +117,7 @@ def _label_files(tree: Tree, finder: Finder, reading: Reading) -> tuple[list[Lab
     """The label files in the folder and one level down, and the faults of those that cannot be read."""
     files, faults = [], []
     for folder in (tree, *(child.unwrapped() for child in tree.children), *tree.empty):
-        folder_role = next(filter(None, map(role_of, folder.path.relative_to(tree.path).parts)), None)
+        folder_role = role_among(folder.path.relative_to(tree.path).parts)
         for path in map(Path, folder.other_files):
             if path.suffix.lower() in SHEET_ENDINGS and "submission" not in path.name.lower():
                 try:
@@ -154,7 +156,9 @@ def _list_pictures(tree: Tree, reading: Reading) -> Listing:
         _refuse_disagreement(tree, listing, folders, reading)
     listed = {entry.path for entry in listing.entries}
     if unlisted := [path for path in tree.all_pictures() if path not in listed]:
-        reading.warnings.append(f"{len(unlisted):,} pictures have no label, and are left out: {some(unlisted, 3)}.")
+        reading.warnings.append(
+            f"{len(unlisted):,} pictures have no label, and are left out: {some(unlisted, 3)}."
+        )
     return listing
 
 
@@ -166,7 +170,7 @@ def _folder_reading(tree: Tree, reading: Reading) -> Listing | None:
         return None
     names = {entry.label for entry in listing.entries}
     stems = {re.sub(r"\d+", "", name).lower() for name in names}
-    numbered_parts = len(stems) == 1 and re.search("part|batch|shard|chunk|im(a)?g|fold|day|set", *stems)
+    numbered_parts = len(stems) == 1 and re.search("part|batch|shard|chunk|im(a)?g|fold|day|set", min(stems))
     containers = any(name.lower() in ("images", "imgs", "img") for name in names)
     return None if len(names) < 2 or numbered_parts or containers else listing
 
