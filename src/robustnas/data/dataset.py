@@ -59,7 +59,7 @@ def to_floats(pixels: Tensor) -> Tensor:
 class Split:
     """The images at `rows` of `store`, with their labels."""
 
-    store: Pixels | Store
+    store: Pixels | DiskImages | Store
     rows: Indices
     labels: Indices
     contents: Hashes | None = field(default=None, repr=False)
@@ -113,7 +113,7 @@ class Split:
 
     def fingerprint(self) -> str:
         """Tells these images and labels, in this order, from any others, wherever they are stored."""
-        if self.legacy:
+        if self.legacy or isinstance(self.store, np.ndarray):
             return self._old_fingerprint()
         content = hashlib.sha256(f"{self.image_shape} {self.decoding}".encode())
         content.update(self.labels.tobytes() + self.hashes().tobytes())

@@ -9,7 +9,14 @@ from robustnas.core.downloads import Remote, fetch
 from robustnas.core.errors import UsageError, unknown
 from robustnas.core.registry import fold_name
 from robustnas.core.sheets import Sheet, find_sheet, fold_heading, read_text
-from robustnas.tables.published import ROBBENCH_FILE, read_nb201r, read_robbench, read_tiny_robustbench
+from robustnas.tables.published import (
+    NARES_FILE,
+    ROBBENCH_FILE,
+    read_nares,
+    read_nb201r,
+    read_robbench,
+    read_tiny_robustbench,
+)
 from robustnas.tables.table import ARCH_HEADINGS, Table, archs_in
 
 _ZCP = "https://raw.githubusercontent.com/fyqsama/ZCP/cc92ca37ae94c8ef44469114ff3bf4710793f67a"
@@ -30,10 +37,19 @@ DOWNLOADS = {
         ),
     ),
 }
+_BY_HAND = {
+    "nas-bench-201-r": (
+        "Download NAS-Bench-201-R from robustness.vision, and give the folder with its meta.json."
+    ),
+    "nares": (
+        "Download nares.txz from the releases of GitHub's zhichao-lu/arch-dataset-adv-robustness, "
+        "and give its path."
+    ),
+}
 
 
 def table_names() -> list[str]:
-    return [*DOWNLOADS, "nas-bench-201-r"]
+    return [*DOWNLOADS, *_BY_HAND]
 
 
 def load_table(table: str | Path) -> Table:
@@ -45,6 +61,8 @@ def load_table(table: str | Path) -> Table:
         return _read_folder(path)
     if path.name == "meta.json":
         return read_nb201r(path.parent)
+    if path.suffix.lower() == ".jsonl":
+        return read_nares(path)
     if path.suffix.lower() == ".json":
         return (
             read_tiny_robustbench([path]) if read_text(path).lstrip().startswith("[") else read_robbench(path)
@@ -78,10 +96,8 @@ def _locate(table: str) -> Path:
     name = next((name for name in table_names() if fold_name(name) == fold_name(table)), None)
     if name is None:
         raise UsageError(f"There is no file {table}. {unknown('benchmark', path.name, table_names())}")
-    if name not in DOWNLOADS:
-        raise UsageError(
-            "Download NAS-Bench-201-R from robustness.vision, and give the folder with its meta.json."
-        )
+    if name in _BY_HAND:
+        raise UsageError(_BY_HAND[name])
     return fetch(name, DOWNLOADS[name]) / DOWNLOADS[name][0].name
 
 
@@ -90,6 +106,8 @@ def _read_folder(folder: Path) -> Table:
         return read_robbench(results[0])
     if files := sorted(folder.rglob("robust_bench_seed_*.json")):
         return read_tiny_robustbench(files)
+    if records := sorted(folder.rglob(NARES_FILE)):
+        return read_nares(records[0])
     if metas := sorted(folder.rglob("meta.json")):
         return read_nb201r(metas[0].parent)
     raise UsageError(f"{folder} holds none of the known benchmarks' files. Give a CSV with an arch column.")
