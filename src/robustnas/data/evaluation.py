@@ -47,7 +47,7 @@ def load_for_evaluation(
     whole. Of picture files, only the first `images` are decoded. `out` is a folder that may be resumed.
     """
     split = _split_named(split)
-    data = _own_data(records) if data is None else data
+    data = own_data(records) if data is None else data
     if isinstance(data, Dataset):
         chosen = _joined(list(data.splits.values())) if split == "all" else data.splits[_role(split)]
         chosen, left_out, warnings = _unseen(chosen, records, split or "test", images)
@@ -84,7 +84,8 @@ def _role(split: str | None) -> Role:
     return PLAIN_ROLES[split or "test"]
 
 
-def _own_data(records: Sequence[DataRecord]) -> str:
+def own_data(records: Sequence[DataRecord]) -> str:
+    """The data that the first model was trained on."""
     if not records:
         return DEFAULT_DATA
     record = records[0]
