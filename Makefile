@@ -1,6 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
-SOURCES := pyproject.toml setup.py constraints.txt $(wildcard src/robustnas/networks/native/*.[ch])
+SOURCES := pyproject.toml setup.py constraints.txt $(wildcard src/robustnas/networks/native/c/*.[ch])
 LOWEST ?= build/lowest
 
 .PHONY: demo test lint lower-bounds
@@ -33,6 +33,6 @@ lower-bounds:
 
 # torchattacks is a test oracle. It declares torchvision, which the attacks we call do not need.
 .venv/.installed-dev: .venv/.installed
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	ROBUSTNAS_REQUIRE_KERNELS=1 $(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
 	$(BIN)/pip install --quiet --no-deps torchattacks==3.5.1
 	touch $@

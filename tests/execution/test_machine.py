@@ -48,6 +48,7 @@ def test_a_gpu_that_cannot_start_is_passed_over_unless_it_was_asked_for(gpus):
 
 def test_workers_go_only_to_gpus_that_start(gpus, monkeypatch):
     gpus(False, True, False, True)
+    monkeypatch.setattr(resources, "device_warning", lambda device: None)
     given = []
     monkeypatch.setattr(resources, "LocalPool", lambda task, chosen, threads: given.extend(chosen))
     Resources().pool(None, 10)
@@ -59,7 +60,7 @@ def test_a_rank_tries_its_own_gpu_and_never_falls_back_alone(gpus, monkeypatch):
     gpus(False, True)
     monkeypatch.setenv("WORLD_SIZE", "2")
     monkeypatch.setenv("LOCAL_RANK", "1")
-    assert devices.choose_device().type == "cuda"
+    assert str(devices.choose_device()) == "cuda:1"
     monkeypatch.setenv("LOCAL_RANK", "0")
     with pytest.raises(robustnas.UsageError, match="cuda:0 cannot start"):
         devices.choose_device()

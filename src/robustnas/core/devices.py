@@ -37,7 +37,7 @@ def choose_device(name: str | torch.device | None = None) -> torch.device:
     if is_rank and tried.index >= torch.cuda.device_count():
         raise UsageError("torchrun started more processes than there are GPUs. Lower --nproc-per-node.")
     if (fault := _starting_fault(tried)) is None:
-        return device
+        return tried
     if is_rank or not is_automatic:
         raise UsageError(f"The device {tried} cannot start ({fault}). Use --device cpu, or another GPU.")
     if torch.cuda.device_count() > 1 and (others := working_gpus()):

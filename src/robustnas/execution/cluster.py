@@ -10,11 +10,13 @@ from typing import Any
 
 import torch
 
+from robustnas.core.device_faults import report_device_fault
 from robustnas.core.errors import UsageError, first_line, import_extra
 from robustnas.core.failures import is_device_error
 from robustnas.core.progress import log
 from robustnas.core.registry import adopt, plugins
 from robustnas.execution.pool import ATTEMPTS, Lost, Task, limit_math_threads, packed, perform, portable
+from robustnas.networks.device_check import device_warning
 
 Reply = tuple[Any, Exception | None]
 
@@ -28,13 +30,14 @@ class _Worker:
         self._device = torch.device(device)
 
     def load(self, shipment: bytes) -> Reply:
+        """Its result is the warning, if this worker's GPU computes wrongly."""
         try:
             components, self._task = pickle.loads(shipment)
             adopt(components)
             limit_math_threads()
+            return device_warning(self._device) if torch.cuda.is_available() else None, None
         except Exception as error:
             return None, portable(error)
-        return None, None
 
     def run(self, item: object) -> Reply:
         try:
@@ -104,6 +107,7 @@ class RayPool:
                 if death is not None and index is None and waiting:
                     index = waiting.popleft()  # or workers that die as they start would be replaced for ever
                 if index is None:
+                    report_device_fault(result)
                     continue
                 if death is not None:
                     log.warning("A worker was lost: %s", death)

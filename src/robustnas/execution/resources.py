@@ -8,11 +8,13 @@ import torch
 
 from robustnas.core import limits
 from robustnas.core.containers import core_count, memory_bytes
+from robustnas.core.device_faults import report_device_fault
 from robustnas.core.devices import choose_device, torch_threads, working_gpus
 from robustnas.core.errors import check_range
 from robustnas.execution.cluster import RayPool
 from robustnas.execution.local import LocalPool
 from robustnas.execution.pool import InlinePool, Pool, Task
+from robustnas.networks.device_check import device_warning
 
 _BYTES_A_WORKER = 2 * 2**30
 
@@ -34,7 +36,9 @@ class Resources:
     def here(self) -> Iterator[torch.device]:
         """For a job that runs in this process, `workers` is its number of threads."""
         with torch_threads(self.workers or min(torch.get_num_threads(), core_count())):
-            yield choose_device(self.device)
+            device = choose_device(self.device)
+            report_device_fault(device_warning(device))
+            yield device
 
     def pool(
         self, task: Task, items: int, *, cheap: bool = False, wide: bool = False
@@ -50,6 +54,8 @@ class Resources:
         if devices[0].type == "cuda" and self.device in (None, "auto", "cuda") and most > 1:
             devices = working_gpus()
         count = min(most, self.workers or (_cpu_workers() if devices[0].type == "cpu" else len(devices)))
+        for device in devices[:count]:
+            report_device_fault(device_warning(device))
         threads = max(1, (self.workers or core_count()) // count) if wide else 1
         if count == 1:
             return contextlib.closing(InlinePool(task, devices[0], threads))

@@ -13,11 +13,13 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
+from robustnas.core.device_faults import with_device_faults
 from robustnas.core.errors import UsageError, some
 from robustnas.core.files import PARTIAL_PREFIX, jsonable, write_json
 from robustnas.core.progress import log
 from robustnas.core.seeds import digest
 from robustnas.core.version import versions
+from robustnas.options.repeat import CONFIG, RECIPE, write_config
 from robustnas.runs.identity import Identity
 
 FORMAT = 1
@@ -102,7 +104,7 @@ class RunFolder:
 
     def save_result(self, result: object) -> None:
         """The manifest vouches for both results in between, so that a crash leaves one that is accepted."""
-        content = jsonable(result)
+        content = jsonable(with_device_faults(result))
         new, known = digest(content)[:16], self.manifest.get("results")
         if known is not None and new not in known:
             self._update(results=[*known, new])
@@ -170,6 +172,8 @@ def open_run(
                 leftover.unlink()
         _open_folders.add(whole_path)
         stack.callback(_open_folders.discard, whole_path)
+        if out is not None:
+            write_config(path, kind)
         try:
             yield folder
         except UsageError:
@@ -227,7 +231,7 @@ def _release_if_unused(path: Path, found: set[Path]) -> None:
     """A mistake found before any work must not tie the folder to the mistaken settings."""
     made = [file for entry in set(path.iterdir()) - found for file in (entry, *entry.glob("**/*"))]
     files = [file for file in made if file.is_file() and file.name != _LOCK]
-    if all(file.name in (MANIFEST, LATENCIES) for file in files):
+    if all(file.name in (MANIFEST, LATENCIES, CONFIG, RECIPE) for file in files):
         for file in files:
             file.unlink()
 
