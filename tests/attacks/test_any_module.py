@@ -9,6 +9,7 @@ import warnings
 import pytest
 import torch
 from torch import nn
+from torch.utils.data import DataLoader, TensorDataset
 
 import robustnas
 from robustnas import RobustnessWarning, UsageError
@@ -79,10 +80,14 @@ KINDS = {
     "views its input": lambda m: Around(m, before=lambda x: x.view(len(x), -1).view(x.shape)),
     "overrides train": MergesInEval,
     "train is a loop": TrainsInTrain,
+    "made in inference mode": torch.inference_mode()(copy.deepcopy),
     "scripted": torch.jit.script,
     "frozen script": lambda m: torch.jit.freeze(torch.jit.script(m)),
     "squeezes": lambda m: Around(m, after=torch.squeeze),
     "fails on one": lambda m: Around(m, after=lambda y: y.squeeze().log_softmax(dim=1)),
+    "huge logits and a masked class": lambda m: Around(
+        m, after=lambda y: torch.cat([1e3 * y, torch.full((len(y), 1), -1e15)], dim=1)
+    ),
     "tiny logits": lambda m: Around(m, after=lambda y: 1e-6 * y),
     "huge logits": lambda m: Around(m, after=lambda y: 1e3 * y),
 }
@@ -180,6 +185,7 @@ def test_a_model_that_mixes_its_batch_warns():
         (lambda m: Around(m, before=lambda x: x[:, :2]), "to have 3 channels"),
         (lambda m: Around(m, after=lambda y: {"loss": y.sum()}), "no logits in it"),
         (lambda m: Around(m, after=lambda y: y[:, 0]), "shaped 17×classes"),
+        (lambda m: copy.deepcopy(m).to("meta"), "no weights"),
         (lambda m: m.forward, "must be a torch.nn.Module"),
     ],
 )
@@ -195,6 +201,43 @@ def test_attacks_work_inside_inference_mode():
     with torch.inference_mode():
         result = robustnas.evaluate(model, images.clone(), labels.clone(), SPECS["pgd-linf"], batch_size=16)
     assert result.mean == expected()[SPECS["pgd-linf"]]
+
+
+def test_the_library_attacks_work_where_float64_is_the_default():
+    model, images, labels = plain()
+    model = copy.deepcopy(model).double()
+    torch.set_default_dtype(torch.float64)
+    try:
+        result = robustnas.evaluate(model, images.double(), labels, SPECS["autoattack"], batch_size=16)
+        assert torch.get_default_dtype() == torch.float64
+    finally:
+        torch.set_default_dtype(torch.float32)
+    assert result.mean == expected()[SPECS["autoattack"]]
+
+
+def test_square_in_l2_says_when_images_are_too_small():
+    model, name = nn.Sequential(nn.AdaptiveAvgPool2d(1), nn.Flatten()), "square:norm=l2:eps=0.1:queries=9"
+    images, labels = torch.eye(3).view(3, 3, 1, 1), torch.arange(3)
+    small, enough = (robustnas.evaluate(model, images.repeat(1, 1, side, 7), labels, name) for side in (4, 5))
+    assert (small.not_applicable, enough.mean) == ([name], 1)
+
+
+def test_loaders_and_data_sets_give_the_figures_of_their_tensors(data):
+    model, images, labels = plain()
+    dataset, attacks = TensorDataset(images, labels), ["clean", SPECS["pgd-linf"]]
+    dataset.classes = list("abcd")
+    whole = robustnas.evaluate(model, images, labels, attacks, classes=list("abcd"))
+    for source in (dataset, DataLoader(dataset, batch_size=5)):
+        assert robustnas.evaluate(model, source, attacks=attacks) == whole
+    assert robustnas.evaluate(model, iter(dataset), attacks=attacks).accuracy == whole.accuracy
+    shuffled, state = DataLoader(dataset, shuffle=True), torch.get_rng_state()
+    assert robustnas.evaluate(model, shuffled) == robustnas.evaluate(model, shuffled)
+    assert torch.equal(state, torch.get_rng_state())
+    with pytest.raises(UsageError, match="from -1 to"):
+        robustnas.evaluate(model, TensorDataset(torch.cat([images, -images.ceil()]), labels.repeat(2)))
+    split, resized = robustnas.load_data(data).test, nn.Sequential(nn.AdaptiveAvgPool2d(6), model)
+    with pytest.warns(RobustnessWarning, match="chance"):
+        assert robustnas.evaluate(resized, split) == robustnas.evaluate(resized, *split.tensors())
 
 
 def test_threads_get_their_own_results():

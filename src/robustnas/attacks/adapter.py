@@ -1,5 +1,7 @@
 """Makes any module behave as attacks expect: float images in, logits and an input gradient out."""
 
+import copy
+import itertools
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
@@ -42,7 +44,7 @@ class Adapted:
                 raise
             raise ForwardError(
                 f"The model fails on {self._dtype} images shaped {tuple(images.shape)}: "
-                f"{type(error).__name__}: {first_line(error)} "
+                f"{type(error).__name__}: {first_line(error).rstrip('.')}. "
                 "It must take one N×C×H×W batch, for any N. Check the image size and the channels."
             ) from error
         return _linked(logits, images) if wants_gradient else logits
@@ -87,6 +89,9 @@ def _scale_gradients(images: Tensor, logits: Tensor) -> None:
 def attackable(model: nn.Module, images: Tensor) -> Iterator[Classifier]:
     """Yield `model` in eval mode as a classifier of batches like `images`, and leave it as it was."""
     dtype = placement(model, images)[1]
+    if any(tensor.is_inference() for tensor in itertools.chain(model.parameters(), model.buffers())):
+        with torch.inference_mode(False):  # autograd cannot use weights that were made in that mode
+            model = copy.deepcopy(model)
     with frozen(model, images.to(dtype)) as classifier:
         is_ours = isinstance(model, Network) and model.graph.layers[0].shape == images.shape[1:]
         fits = is_ours and classifier is not model and dtype == images.dtype
@@ -96,6 +101,8 @@ def attackable(model: nn.Module, images: Tensor) -> Iterator[Classifier]:
 def working_copy(model: nn.Module, images: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
     """A caller's batch on the model's device. Attacks work in float32 or better, whatever the model does."""
     device, dtype = placement(model, images)
+    if device.type == "meta":
+        raise UsageError("The model is on the meta device, so it has no weights. Load them first.")
     working = torch.float64 if dtype == images.dtype == torch.float64 else torch.float32
     with torch.inference_mode(False):
         return (

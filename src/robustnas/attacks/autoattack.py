@@ -3,6 +3,8 @@
 import copy
 import functools
 import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any, ClassVar, Literal, Self
 
 import torch
@@ -20,9 +22,20 @@ BLACK_BOX_WINS = (
     "Square, a black-box attack, broke images that the gradient attacks missed. "
     "Gradients may be masked, so the figures may overstate robustness."
 )
-_SMALLEST_L2_SQUARE = 4
+_SMALLEST_L2_SQUARE = 5
 # The library logs zero gradients at every restart. The result says so once.
 _QUIET = logging.Logger("pyautoattack", logging.ERROR)
+
+
+@contextmanager
+def _float32_by_default() -> Iterator[None]:
+    """The library mixes float32 with tensors of the default type."""
+    before = torch.get_default_dtype()
+    torch.set_default_dtype(torch.float32)
+    try:
+        yield
+    finally:
+        torch.set_default_dtype(before)
 
 
 class LibraryAttack(Attack):
@@ -77,7 +90,7 @@ class LibraryAttack(Attack):
     def _run_part(self, part: Any, target: Target, rows: Tensor, batch: slice) -> Attacked:
         survivors = target.at(target.images, rows[batch])
         clean = survivors.images.to(torch.float32, memory_format=torch.contiguous_format)
-        with torch.no_grad():
+        with torch.no_grad(), _float32_by_default():
             images = part.perturb(clean.clone(), survivors.labels.clone())
         sizes = (images - clean).flatten(1).norm(torch.inf if self.is_linf() else 2, dim=1)
         valid = (sizes > 0) & (sizes <= self.eps * (1 + 1e-5) + 1e-6)  # false for NaN too
@@ -93,7 +106,7 @@ class Square(LibraryAttack):
     queries: Count = 5000
 
     def why_not_applicable(self, image_shape: tuple[int, ...]) -> str | None:
-        return None if self._square_fits(image_shape) else "Square in l2 needs images of at least 4×4 pixels"
+        return None if self._square_fits(image_shape) else "Square in l2 needs images of at least 5×5 pixels"
 
     def run(self, target: Target) -> Attacked:
         if self.eps == 0:

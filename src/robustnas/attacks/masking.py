@@ -20,8 +20,8 @@ _CLEAR_GAP = 0.02
 class Inspection:
     """Checks of the model itself, made once, on a few of the target's images."""
 
-    def __init__(self, target: Target) -> None:
-        self._checks = _Checks(target, _PROBED_IMAGES)
+    def __init__(self, target: Target, count: int = _PROBED_IMAGES) -> None:
+        self._checks = _Checks(target, count)
 
     def warnings(self, attack: Attack) -> list[str]:
         """Those that bear on `attack`."""

@@ -39,7 +39,9 @@ class LogitRange:
         lead, margin = float((top - logits.mean(dim=1)).median()), float((top - second).max())
         if lead <= 0 or (lead >= self.least_lead and margin <= self.widest_margin):
             return 1.0
-        return 2.0 ** round(math.log2(_USUAL_LEAD / lead))
+        # Classes masked with -1e9 make the lead huge, so the margin bounds how far logits shrink.
+        size = lead if lead < self.least_lead else min(lead, margin)
+        return 2.0 ** round(math.log2(_USUAL_LEAD / size))
 
 
 USUAL = LogitRange(0.5, 16)

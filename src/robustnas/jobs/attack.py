@@ -1,11 +1,15 @@
 """Attacking a module on tensors, and measuring its accuracy under attack."""
 
+import itertools
 import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, cast
 
+import numpy as np
 import torch
 import torch.utils.data
 from torch import Tensor, nn
+from torch.utils.data import DataLoader
 
 from robustnas.attacks.adapter import attackable, like_original, working_copy
 from robustnas.attacks.base import ATTACKS, Attack, Target
@@ -14,10 +18,17 @@ from robustnas.attacks.masking import Inspection
 from robustnas.attacks.suites import AttackList, attack_name, choose_attacks
 from robustnas.core import limits
 from robustnas.core.devices import in_chunks
-from robustnas.core.errors import RobustnessWarning, check_range
+from robustnas.core.errors import RobustnessWarning, UsageError, check_range
 from robustnas.core.isolation import check_batch, placement, seeded
 from robustnas.core.seeds import derive_seed
+from robustnas.data.batches import class_names_of, image_count, labelled_batches
+from robustnas.data.dataset import Dataset, Split
 from robustnas.evaluation.streaming import evaluate_batches
+
+Labelled = Split | DataLoader[Any] | torch.utils.data.Dataset[Any]
+_LEAST_BATCH = 8
+_INSPECTED_IMAGES = 8
+"""Few, because `attack` may be called once for every batch of a training loop."""
 
 
 def attack(
@@ -53,7 +64,7 @@ def attack(
             examples = strongest_examples(target, chosen, derive_seed(seed, part.start))
             if part.start == 0:
                 with seeded(seed, example.device):
-                    found.extend(Inspection(target).warnings(chosen))
+                    found.extend(Inspection(target, _INSPECTED_IMAGES).warnings(chosen))
             return like_original(examples, images[part])
 
         size = default_batch_size(images.shape[1:], example.device)
@@ -64,27 +75,80 @@ def attack(
 
 def evaluate(
     model: nn.Module,
-    images: Tensor,
-    labels: Tensor,
+    images: Tensor | Labelled,
+    labels: Tensor | None = None,
     attacks: AttackList | None = None,
     *,
     suite: str | None = None,
     batch_size: int | None = None,
     seed: int = 0,
-    eps: float | None = None,
+    eps: float | str | None = None,
     classes: Sequence[str] | None = None,
 ) -> Evaluation:
-    """Accuracy under each attack, by default those of the `quick` suite. Signs of masking also warn."""
+    """Measure accuracy under attack. The model and the tensors are left as they were found.
+
+    Args:
+        model: Any module from N×C×H×W images in [0, 1] to logits, which may be in a tuple, dict or object.
+        images: Floats in [0, 1]. Or a DataLoader, a torch Dataset or a split of `load_data`, which bring
+            their own labels and are read one batch at a time.
+        labels: The true class of each image, if `images` is a tensor.
+        attacks: Names with optional settings, or `Attack` objects. A dict also names them in the result.
+        suite: A named list, in place of `attacks`. The default is `quick`.
+        batch_size: Images on the device at once. The default suits their size and the device.
+        seed: For random starts, and for a loader that shuffles.
+        eps: The radius of the suite, or of each l∞ attack that states none.
+        classes: The name of each label, in order. The default is the data's `classes`, or the numbers.
+
+    Returns:
+        Accuracy by attack and by class. Each of its `warnings` is also given as a `RobustnessWarning`.
+
+    Example:
+        >>> result = robustnas.evaluate(model, images, labels, ["clean", "pgd-linf:eps=4/255"])
+        >>> result.accuracy["clean"], result.per_class["clean"]
+        >>> robustnas.evaluate(model, loader, suite="whitebox").worst_case
+    """
     chosen = choose_attacks(attacks, suite, eps=eps, eps_must_act=True)
-    check_batch(images, labels)
     check_range("The batch size", batch_size, 1, limits.IMAGES)
-    size = batch_size or default_batch_size(images.shape[1:], placement(model, images)[0])
-    batches = (
-        working_copy(model, *pair) for pair in zip(images.split(size), labels.split(size), strict=True)
-    )
-    result = evaluate_batches(model, batches, chosen, seed, classes, len(images))
+    device = placement(model, images if isinstance(images, Tensor) else torch.empty(0))[0]
+    with seeded(seed, device):
+        batches: Iterable[tuple[Tensor, Tensor]]
+        if _is_labelled(images):
+            if labels is not None:
+                raise UsageError("This data has its own labels. Give the attacks by name: attacks=[...].")
+            batches, total = _batches_of(images, batch_size, device), image_count(images)
+            classes = class_names_of(images) if classes is None else classes
+        else:
+            if labels is None:
+                raise UsageError("Give labels with the images, or a DataLoader or a Dataset that has both.")
+            pixels = cast(Tensor, images)
+            check_batch(pixels, labels)
+            size, total = batch_size or default_batch_size(pixels.shape[1:], device), len(pixels)
+            batches = zip(pixels.split(size), labels.split(size), strict=True)
+        on_device = (working_copy(model, *batch) for batch in batches)
+        result = evaluate_batches(model, on_device, chosen, seed, classes, total)
     _warn(result.warnings)
     return result
+
+
+def _is_labelled(images: object) -> bool:
+    if isinstance(images, Dataset):
+        raise UsageError("Give one split of the data set, such as data.test.")
+    if isinstance(images, list | tuple):
+        return bool(images) and isinstance(images[0], tuple | dict)  # such as list(dataset)
+    is_readable = isinstance(images, Split | Iterable) or hasattr(images, "__getitem__")
+    return is_readable and not isinstance(images, Tensor | np.ndarray | str)
+
+
+def _batches_of(data: object, size: int | None, device: torch.device) -> Iterator[tuple[Tensor, Tensor]]:
+    """Data may be readable only once, so small batches are joined once the first has shown its shape."""
+    small = labelled_batches(data, size or _LEAST_BATCH)
+    for first in small:
+        check_batch(*first)
+        more = 0 if size else default_batch_size(first[0].shape[1:], device) // _LEAST_BATCH - 1
+        pieces = [first, *itertools.islice(small, more)]
+        images, labels = (torch.cat(parts) for parts in zip(*pieces, strict=True))
+        check_batch(images, labels)
+        yield images, labels
 
 
 def _warn(texts: Iterable[str]) -> None:
