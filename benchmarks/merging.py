@@ -12,7 +12,7 @@ SAMPLE, SEEDS = 20, 30
 
 def main() -> None:
     table = load_table(parser(__doc__).parse_args().inputs / "tables/nb201r_cifar10.csv")
-    names = [name for name in table.sheet.header[1:] if not nearly_constant(table.column(name))]
+    names = [name for name in table.names if not nearly_constant(table.column(name))]
     values, rows = np.column_stack([table.column(name) for name in names]), []
     for label, fitted in (("Fitted", True), ("Eq. 15", False)):
         kept, taus = [], []

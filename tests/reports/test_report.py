@@ -86,15 +86,14 @@ def test_a_released_folder_explains_its_score_and_its_merging(tmp_path, without_
 
 def test_folders_side_by_side_keep_different_radii_apart(cli, tmp_path, trained, data, without_drawing):
     other = robustnas.train(CELL, out=tmp_path / "a" / trained.name, data=data, epochs=1, eps="2/255", **TINY)
-    page = cli("report", trained, other.model.parent, STORED, "--out", tmp_path / "both.html", "--json")[
-        "path"
-    ]
-    table = re.search("<table>.*?</table>", (tmp_path / page).read_text("utf-8"), re.DOTALL)[0]
+    cli("report", trained, other.model.parent, STORED, "--out", tmp_path / "both.html")
+    page = (tmp_path / "both.html").read_text("utf-8")
+    table = re.search("<table>.*?</table>", re.sub(r'</td>\s*<td class="interval">', " ", page), re.DOTALL)[0]
     header, *rows = (
-        [words(cell) for cell in re.findall("<t[hd].*?</t[hd]>", row)] for row in table.split("<tr>")[1:]
+        list(map(words, re.findall("<t[hd].*?</t[hd]>", row))) for row in table.split("<tr>")[1:]
     )
     first, second, _ = (dict(zip(header, row, strict=True)) for row in rows)
     assert second["Folder"] == f"a/{trained.name}"
     assert second["pgd-linf (%) l∞ 2/255"].startswith(f"{100 * other.accuracy['pgd-linf']:.2f} (")
     assert first["pgd-linf (%) l∞ 2/255"] == second["pgd-linf (%) l∞ 8/255"] == ""
-    assert "recipe.epochs 4 1" in words((tmp_path / page).read_text("utf-8"))
+    assert "recipe.epochs 4 1" in words(page)

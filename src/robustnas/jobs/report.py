@@ -6,6 +6,7 @@ from pathlib import Path
 
 from robustnas.core.errors import UsageError, unknown
 from robustnas.core.files import write_atomically
+from robustnas.core.results import Result
 from robustnas.options.base import job
 from robustnas.options.report import ReportOptions
 from robustnas.reports.contents import Contents
@@ -17,7 +18,7 @@ FIGURE_FORMATS = ("pdf", "svg", "png")
 
 
 @dataclass(frozen=True)
-class ReportResult:
+class ReportResult(Result):
     path: Path
     figures: list[Path]
 

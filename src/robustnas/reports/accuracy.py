@@ -16,6 +16,7 @@ from robustnas.reports.table import Cell, Column, Table, estimate, percentages
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
+CORRUPTION = "corruption:name="
 _MOST_HEADLINES = 3
 Family = tuple[str, str]
 """An attack's kind, and its settings other than the radius."""
@@ -43,7 +44,7 @@ def attack_label(name: str, radius: str) -> str:
     if not radius:
         return name
     kept = [part for part in name.split(":") if part.partition("=")[0].strip() not in ("eps", "severity")]
-    return f"{':'.join(kept)} at {radius}"
+    return f"{':'.join(kept).removeprefix(CORRUPTION)} at {radius}"
 
 
 def attack_labels(radii: Mapping[str, str]) -> dict[str, str]:
@@ -94,7 +95,9 @@ def accuracy_table(evaluation: Result) -> Table:
         notes.append(
             "HRS, the harmonic robustness score, is the harmonic mean of clean and attacked accuracy."
         )
-    if len(hrs) > 1:
+    if evaluation.get("corruption_mean") is not None:
+        rows.append(["mean of corruptions", "", evaluation["corruption_mean"], None, None])
+    if len(evaluation["intervals"]) > 2:
         rows.append(["mean", "", evaluation["mean"], None, None])
         rows.append(
             ["worst case", "", estimate(evaluation["worst_case"], _worst_interval(evaluation)), None, None]

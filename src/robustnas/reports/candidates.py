@@ -10,6 +10,7 @@ import numpy as np
 from robustnas.core.files import jsonable
 from robustnas.core.records import Outcome, average_ranks
 from robustnas.reports.accuracy import attack_label, radius_text
+from robustnas.reports.delivery import latency_text
 from robustnas.reports.searches import SearchRecord, operation_use
 from robustnas.reports.section import Drawing, Result, Section, counted
 from robustnas.reports.style import BLUE, GREY, ORANGE, legend_above, new_axes, plain, series_colour
@@ -51,6 +52,10 @@ def outcome_text(search: Result) -> str:
     text += f". Stopped because {search['stopped']}."
     if search["passes"]:
         text += f" It took {search['passes']:,} image passes, each one image forward or backward."
+    if search.get("warm_start"):
+        text += f" It started from the ranking of the {search['warm_start']} proxy."
+    if latency := search.get("latency"):
+        text += f" The best takes {latency_text(latency)}."
     return text
 
 
@@ -97,7 +102,7 @@ def progress_plot(searches: Mapping[str, Sequence[Outcome]]) -> "Figure":
         numbers, values = np.array([(n, each.score) for n, each in numbered if each.score is not None]).T
         axes.plot(numbers, values, ".", color=BLUE, label="score")
         axes.step(*best_so_far(candidates), where="post", color=ORANGE, label="best so far")
-        if np.ptp(values) > 1000 * np.ptp(np.percentile(values, [75, 100])) > 0:  # ZCP has a long tail
+        if np.ptp(values) > max(100, 1000 * np.ptp(np.percentile(values, [75, 100]))):  # ZCP has a long tail
             axes.set_yscale("symlog")
     axes.locator_params(axis="x", integer=True)
     legend_above(figure)

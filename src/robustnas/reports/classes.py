@@ -36,10 +36,14 @@ def chance_text(evaluation: Result) -> str:
     )
 
 
-def class_table(evaluation: Result, weakest: int | None = None) -> Table:
-    """A row for each class that has images, or only for the `weakest` under the last attack shown."""
+def class_table(evaluation: Result, splits: Result | None = None, weakest: int | None = None) -> Table:
+    """A row for each class that has images, or only for the `weakest` under the last attack shown.
+
+    `splits` has the size of each class in each split of the data, of which the training images' is shown.
+    """
     attacks, radii = _shown_attacks(evaluation), radii_of(evaluation)
     per_class, images = evaluation["per_class"], evaluation["class_counts"]
+    trained_on = (splits or {}).get("train", {})
     names, title = [name for name, count in images.items() if count], "Accuracy by class"
     notes = []
     if empty := len(images) - len(names):
@@ -47,9 +51,12 @@ def class_table(evaluation: Result, weakest: int | None = None) -> Table:
     if weakest is not None and len(names) > weakest:
         title = f"The {weakest} weakest of {len(names):,} classes"
         names = sorted(names, key=lambda name: [per_class[a][name] for a in reversed(attacks)])[:weakest]
-    columns = [Column("Class"), counts("Images"), *(percentages(a, detail=radii[a]) for a in attacks)]
-    rows = [[name, images[name], *(per_class[attack][name] for attack in attacks)] for name in names]
-    return Table(columns, rows, notes, title)
+    columns = [Column("Class"), counts("Trained on"), counts("Images")]
+    columns += [percentages(attack, detail=radii[attack]) for attack in attacks]
+    rows = [
+        [name, trained_on.get(name), images[name], *(per_class[a][name] for a in attacks)] for name in names
+    ]
+    return Table(columns, rows, notes, title).without_empty_columns()
 
 
 def _predicted_names(evaluation: Result) -> list[str]:
@@ -123,10 +130,10 @@ def _class_plot(evaluation: Result) -> "Figure":
     return figure
 
 
-def class_sections(evaluation: Result) -> list[Section]:
+def class_sections(evaluation: Result, splits: Result | None = None) -> list[Section]:
     if not evaluation.get("per_class"):
         return []
-    tables, figures = [class_table(evaluation)], dict[str, Drawing]()
+    tables, figures = [class_table(evaluation, splits)], dict[str, Drawing]()
     if len(tables[0].rows) > 1:
         figures["accuracy-by-class"] = partial(_class_plot, evaluation)
     if evaluation.get("confusion"):

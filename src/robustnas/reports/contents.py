@@ -8,6 +8,7 @@ from robustnas.reports.accuracy import accuracy_headlines, accuracy_section, rad
 from robustnas.reports.candidates import candidate_table, operation_figures, operation_table, search_sections
 from robustnas.reports.classes import class_sections
 from robustnas.reports.comparison import comparison_sections
+from robustnas.reports.delivery import baseline_sections, choice_sections, latency_headline
 from robustnas.reports.diagrams import diagrams_of
 from robustnas.reports.merging import merging_sections
 from robustnas.reports.proxies import correlation_sections, score_table
@@ -30,9 +31,14 @@ class Contents:
 
     @classmethod
     def of(cls, folder: RunFolder) -> "Contents":
+        """What an earlier release left out of its result is taken from the folder's settings."""
         result = folder.result() or {}
         if folder.kind == "compare" and result and "radii" not in result:
             result["radii"] = {name: radius_text(name, each) for name, each in folder.settings["attacks"]}
+        if folder.kind == "search" and result:
+            result.setdefault("evaluator", folder.settings["evaluator"])
+        if folder.kind == "transfer" and result:
+            result.setdefault("settings", folder.settings["attack"][1])
         return cls(folder.kind, result, folder)
 
     @property
@@ -57,17 +63,20 @@ class Contents:
         result = self.result
         headlines = accuracy_headlines(self.evaluation) if self.evaluation else []
         if result.get("params") is not None:
-            macs = f"{result['macs'] / 1e6:,.3g} M multiply-accumulates" if result.get("macs") else ""
+            macs = f"{result['macs']:,} multiply-accumulates" if result.get("macs") else ""
             headlines.append(Headline("Parameters", f"{result['params']:,}", macs))
         if self.kind == "search" and result:
             headlines.append(Headline("Best score", f"{result['best']['score']:.5g}"))
             headlines.append(Headline("Its parameters", f"{result['best']['params']:,}"))
             headlines.append(Headline("Candidates", f"{result['evaluations']:,}"))
+        if result.get("latency"):
+            headlines.append(latency_headline(result["latency"]))
         return headlines
 
     def sections(self) -> list[Section]:
         return [
             *self._measured(),
+            *choice_sections(self.result),
             *self._architecture(),
             *self._search(),
             *self._training(),
@@ -80,11 +89,13 @@ class Contents:
             sections.append(
                 accuracy_section("Accuracy under attack", self.evaluation, self.result.get("curve"))
             )
-            sections += class_sections(self.evaluation)
+            sections += baseline_sections(self.result) + class_sections(
+                self.evaluation, self.result.get("class_counts") if self.kind == "run" else None
+            )
         if isinstance(suite := self.result.get("suite"), dict):
             sections.append(accuracy_section("The suite", suite))
         if self.folder and (self.folder.path / EXAMPLES).exists():
-            text = "The first images, with the class that the model names. A cross marks a wrong one."
+            text = "Each image has the class that the model names for it. A cross marks a wrong one."
             sections.append(Section("Examples", [text], picture=(self.folder.path / EXAMPLES).read_bytes()))
         return sections
 
@@ -102,7 +113,7 @@ class Contents:
 
     def _search(self) -> list[Section]:
         sections = []
-        if search := self.stage("search"):
+        if not self.result.get("plan") and (search := self.stage("search")):  # a plan shows its own race
             record = read_search(search.folder) if search.folder else None
             settings = search.folder.settings if search.folder else None
             sections += search_sections(search.result, record, settings) + merging_sections(search.result)

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 import numpy as np
 from numpy.typing import NDArray
 
+from robustnas.reports.accuracy import CORRUPTION
 from robustnas.reports.style import GREEN, RED, figure_bytes, new_figure, plain
 from robustnas.reports.table import printable
 
@@ -35,7 +36,9 @@ def example_grid(
     for axes, label in zip(grid[0], labels, strict=True):
         axes.set_title(f"True:\n{_class_name(classes, label)}", fontsize=8, fontweight="bold")
     for (name, images), line in zip(rows.items(), grid, strict=True):
-        line[0].set_ylabel(textwrap.fill(plain(name, 36).replace(":", " "), 18), fontsize=7)
+        line[0].set_ylabel(
+            textwrap.fill(plain(name.removeprefix(CORRUPTION), 36).replace(":", " "), 18), fontsize=7
+        )
         for axes, image, predicted, label in zip(line, images, predictions[name], labels, strict=True):
             axes.imshow(
                 image.transpose(1, 2, 0) if len(image) == 3 else image[0], cmap="gray", vmin=0, vmax=1

@@ -103,13 +103,24 @@ class Table:
             for row in self.rows
         ]
 
+    def has_intervals(self) -> list[bool]:
+        """For each column. Intervals are aligned apart, so that the values stay in line."""
+        return [any(c.parts(row[n])[1] for row in self.rows) for n, c in enumerate(self.columns)]
+
     def lines(self) -> list[str]:
         """Aligned for a terminal. Nothing is cut or wrapped, so an architecture can be copied whole."""
-        texts = self.header() + self.body()
-        widths = [min(max(map(cell_len, column)), _LONGEST_ALIGNED) for column in zip(*texts, strict=True)]
+        header, columns = self.header(), []
+        for number, column in enumerate(self.columns):
+            parts = [column.parts(row[number]) for row in self.rows]
+            texts = [printable(text) for text, _ in parts]
+            if any(interval for _, interval in parts):
+                intervals = _padded([interval for _, interval in parts], right=False)
+                texts = [f"{text} {interval}" for text, interval in zip(texts, intervals, strict=True)]
+            columns.append(_padded([*(line[number] for line in header), *texts], right=bool(column.form)))
+        return ["  ".join(row).rstrip() for row in zip(*columns, strict=True)]
 
-        def padded(text: str, column: Column, width: int) -> str:
-            space = " " * (width - cell_len(text))
-            return space + text if column.form else text + space
 
-        return ["  ".join(map(padded, row, self.columns, widths)).rstrip() for row in texts]
+def _padded(texts: list[str], *, right: bool) -> list[str]:
+    width = min(max(map(cell_len, texts)), _LONGEST_ALIGNED)
+    spaces = [" " * (width - cell_len(text)) for text in texts]
+    return [space + text if right else text + space for text, space in zip(texts, spaces, strict=True)]

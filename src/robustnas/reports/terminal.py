@@ -12,6 +12,7 @@ from robustnas.reports.classes import (
     commonest_mistakes,
     confusion_table,
 )
+from robustnas.reports.delivery import baseline_table, baseline_text, latency_text, plan_text, race_table
 from robustnas.reports.merging import merging_table, merging_text, surrogate_text
 from robustnas.reports.proxies import agreement_table, correlation_heading, score_table
 from robustnas.reports.section import Result
@@ -35,7 +36,10 @@ def network_lines(result: Result) -> list[str]:
     size = f"{result['params']:,} parameters"
     if result.get("macs") is not None:
         size += f", {result['macs']:,} multiply-accumulates (MACs) an image"
-    return [f"Architecture  {result['arch']}", f"Size          {size}", ""]
+    lines = [f"Architecture  {result['arch']}", f"Size          {size}"]
+    if result.get("latency"):
+        lines.append(f"Latency       {latency_text(result['latency'])}")
+    return [*lines, ""]
 
 
 def accuracy_lines(evaluation: Result) -> list[str]:
@@ -43,12 +47,12 @@ def accuracy_lines(evaluation: Result) -> list[str]:
     return [*table_lines(accuracy_table(evaluation)), *notes]
 
 
-def class_lines(evaluation: Result) -> list[str]:
+def class_lines(evaluation: Result, splits: Result | None = None) -> list[str]:
     """Every class and the whole confusion matrix if they are few, and otherwise the worst of each."""
     if not evaluation.get("per_class"):
         return []
     few = len(evaluation["classes"]) <= FEW_CLASSES
-    lines = ["", *table_lines(class_table(evaluation, None if few else _WEAKEST_CLASSES))]
+    lines = ["", *table_lines(class_table(evaluation, splits, None if few else _WEAKEST_CLASSES))]
     lines += wrapped([chance_text(evaluation)])
     if evaluation.get("confusion"):
         table = confusion_table(evaluation) if few else commonest_mistakes(evaluation)
@@ -78,11 +82,18 @@ def search_lines(search: Result) -> list[str]:
 
 
 def run_lines(result: Result) -> list[str]:
-    lines = [*network_lines(result), *evaluation_lines(result["evaluation"])]
+    """The accuracy comes last, where a terminal leaves it in view."""
+    lines = wrapped([result.get("choice") or ""])
+    if result.get("plan"):
+        lines += [*wrapped(plan_text(result)), *table_lines(race_table(result))]
+    else:
+        lines += search_explanation(result["search"])
+    lines += [*class_lines(result["evaluation"], result.get("class_counts")), "", *network_lines(result)]
+    lines += accuracy_lines(result["evaluation"])
     if result.get("suite"):
         lines += ["", *accuracy_lines(result["suite"])]
-    if result.get("search"):
-        lines += ["", *search_explanation(result["search"])]
+    if result.get("baseline"):
+        lines += ["", *wrapped([baseline_text(result)]), *table_lines(baseline_table(result))]
     return lines
 
 

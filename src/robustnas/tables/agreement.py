@@ -1,8 +1,9 @@
 """How well scores rank known results. A statistic that is undefined is None."""
 
 import math
-from collections.abc import Callable
-from dataclasses import dataclass
+import statistics
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
 
 import numpy as np
 import scipy.stats
@@ -15,7 +16,10 @@ _RESAMPLES = 300
 
 @dataclass(frozen=True)
 class Agreement:
-    """Intervals are 95% bootstrap percentiles over rows. Failed scores rank last."""
+    """Figures are means over the proxy's seeds, and failed scores rank last.
+
+    Intervals are 95% bootstrap percentiles, in which both the rows and the seeds are drawn again.
+    """
 
     kendall: float | None
     kendall_interval: tuple[float, float] | None
@@ -29,6 +33,9 @@ class Agreement:
     """The target value of the top-scored row."""
     failures: int
     seconds: float
+    kendall_by_seed: list[float | None] = field(default_factory=list)
+    kendall_deviation: float | None = None
+    """The standard deviation of those, if there are several."""
 
 
 def _varies(*columns: Values) -> bool:
@@ -65,14 +72,23 @@ def partial_kendall(scores: Values, target: Values, control: Values) -> float | 
     return (direct - first * second) / math.sqrt((1 - first**2) * (1 - second**2))
 
 
+def _mean(values: Iterable[float | None]) -> float | None:
+    defined = [value for value in values if value is not None]
+    return statistics.fmean(defined) if defined else None
+
+
 def _interval(
-    statistic: Callable[[Values, Values], float | None], a: Values, b: Values
+    statistic: Callable[[Values, Values], float | None], scores: Values, target: Values
 ) -> tuple[float, float] | None:
-    rng = np.random.default_rng(0)
-    resampled = (
-        statistic(a[rows], b[rows]) for rows in (rng.integers(len(a), size=len(a)) for _ in range(_RESAMPLES))
-    )
-    values = [value for value in resampled if value is not None]
+    if (scores == scores[0]).all():  # a proxy that ignores its seed
+        scores = scores[:1]
+    row_rng, seed_rng = np.random.default_rng(0), np.random.default_rng(1)
+    values = []
+    for _ in range(_RESAMPLES):
+        rows = row_rng.integers(len(target), size=len(target))
+        value = _mean(statistic(seed[rows], target[rows]) for seed in seed_rng.choice(scores, len(scores)))
+        if value is not None:
+            values.append(value)
     if not values:
         return None
     low, high = np.percentile(values, [2.5, 97.5])
@@ -82,17 +98,27 @@ def _interval(
 def agreement(
     scores: Values, target: Values, params: Values, clean: Values | None, seconds: float
 ) -> Agreement:
-    """`scores` holds -inf for a failure. A tie for the top goes to the earliest row."""
+    """`scores` is one for each row, or seeds×rows, with -inf for a failure.
+
+    A tie for the top goes to the earliest row.
+    """
+    seeds = np.atleast_2d(scores)
+    taus = [kendall(each, target) for each in seeds]
+    defined = [tau for tau in taus if tau is not None]
     return Agreement(
-        kendall(scores, target),
-        _interval(kendall, scores, target),
-        spearman(scores, target),
-        _interval(spearman, scores, target),
-        kendall_equal_size(scores, target, params),
-        None if clean is None else partial_kendall(scores, target, clean),
-        float(target[scores.argmax()]) if np.isfinite(scores.max()) else None,
-        int(np.isinf(scores).sum()),
-        seconds,
+        kendall=_mean(taus),
+        kendall_interval=_interval(kendall, seeds, target),
+        spearman=_mean(spearman(each, target) for each in seeds),
+        spearman_interval=_interval(spearman, seeds, target),
+        kendall_equal_size=_mean(kendall_equal_size(each, target, params) for each in seeds),
+        kendall_given_clean=None
+        if clean is None
+        else _mean(partial_kendall(s, target, clean) for s in seeds),
+        pick=_mean(float(target[each.argmax()]) for each in seeds if np.isfinite(each.max())),
+        failures=int(np.isinf(seeds).sum()),
+        seconds=seconds,
+        kendall_by_seed=taus,
+        kendall_deviation=statistics.stdev(defined) if len(defined) > 1 else None,
     )
 
 
