@@ -1,11 +1,19 @@
+import dataclasses
+import itertools
 import re
 import shlex
 
+import nbclient
+import nbformat
 import pytest
 import typer
 
+from robustnas.attacks.suites import Whitebox
 from robustnas.cli.main import app
-from tests.support import ROOT, write_untidy_folder
+from robustnas.models.architectures import resolve_arch
+from robustnas.presets import PRESETS
+from robustnas.training.recipes import RECIPES
+from tests.support import CELL, DEAD_BRANCH, ROOT, journal_of, write_npz, write_untidy_folder
 
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
 SMALLER = {
@@ -34,6 +42,70 @@ def test_the_readme_runs(cli, tmp_path, monkeypatch):
     names = {}
     exec(blocks(PAGES[0], "python"), names)
     assert names["result"].accuracy["pgd-linf:eps=8/255"] <= names["result"].accuracy["clean"]
+
+
+@pytest.fixture
+def tiny_papers(tmp_path, monkeypatch):
+    """Turns a command of papers.md into a tiny one. Its data sets and benchmarks become local files."""
+    monkeypatch.chdir(tmp_path)
+    write_npz(tmp_path / "data", classes=2, counts=(100, 2))
+    columns = "arch,pgd_eps8,pgd_eps1,fgsm_eps1,fgsm_eps8"
+    (tmp_path / "table.csv").write_text(f"{columns}\n{CELL},4,5,6,7\n{DEAD_BRANCH},1,2,3,4\n")
+    for name, settings in RECIPES.items():
+        brief = {"epochs": 1, "epoch_images": 2, "validation_images": 1, "steps": 1}
+        monkeypatch.setitem(RECIPES, name, settings | brief)
+    few = {"es-crna-me": {"fitted": False, "low_fidelity": 3, "merge_sample": 3}}
+    paper = dataclasses.replace(PRESETS["paper"], fidelity_images=(1, 2), strategies=few)
+    monkeypatch.setitem(PRESETS, "paper", paper)
+    short = {"autoattack": ":steps=1:queries=1", "apgd-ce": ":steps=1", "clean": ""}
+    suite = [name + short[name] for name in short]
+    monkeypatch.setattr(Whitebox, "attacks", lambda self: suite)
+    monkeypatch.setattr("robustnas.reports.page._svg_address", lambda draw: "")
+
+    large = ("resnet18", "densenet121", "vgg19", "mobilenetv2", "googlenet", "pdarts", "advrush")
+    assert all(map(resolve_arch, large))
+    stand_ins = {"cifar10": "data", "IMAGENET": "data", "224": "8", "NB201R_FOLDER": "table.csv"}
+    stand_ins |= {"tiny-robustbench": "table.csv"}
+    size = ["--cells=1", "--channels=2", "--workers=1"]
+    more = {"run": [*size, "--budget=3"], "search": [*size, "--budget=3"]}
+    more |= dict.fromkeys(("train", "compare", "correlate"), size)
+
+    def shrink(words):
+        kept = [word for word in words if word not in large or word == "pdarts"]
+        local = [
+            w if before == "--recipe" else stand_ins.get(w, w)
+            for before, w in itertools.pairwise(["", *kept])
+        ]
+        return [*local, *more.get(words[0], [])]
+
+    return shrink
+
+
+def test_the_papers_commands_run_and_compare_like_with_like(cli, tiny_papers, tmp_path):
+    given = commands(ROOT / "docs/papers.md")
+    assert len(given) == (ROOT / "docs/papers.md").read_text("utf-8").count("robustnas ")
+    for words in given:
+        result = cli(*tiny_papers(words), "--json")
+        assert not result.get("failures") and not any(row.get("failure") for row in result.get("rows", ()))
+
+    def candidates(folder):
+        return {record["arch"] for record in journal_of(tmp_path / "runs" / folder)}
+
+    assert candidates("zcp-0/search") == candidates("naswot-0/search") == candidates("shared")
+    assert candidates("low") == candidates("full")
+
+
+def test_the_notebook_runs(tmp_path):
+    notebook = nbformat.read(ROOT / "examples/notebook.ipynb", as_version=4)
+    nbclient.execute(notebook, cwd=tmp_path, timeout=600, startup_timeout=600)
+    shown = [
+        output["data"] for cell in notebook.cells for output in cell.get("outputs", ()) if "data" in output
+    ]
+    assert sum("image/png" in each for each in shown) == 2
+    trained, frame, compared = (each for each in shown if "text/html" in each)
+    assert "Accuracy by class" in trained["text/html"] and len(trained["text/plain"]) < 1500
+    assert "l∞ 32/255" in frame["text/html"]
+    assert "wide − narrow" in compared["text/html"]
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
