@@ -33,6 +33,8 @@ class Preset:
     supernet_work: int | None
     trial_work: int
     test_images: int | None
+    auto_work: float
+    """The multiply-accumulates of the method `auto`, counting one forward pass for each training image."""
 
 
 PRESETS = {
@@ -52,6 +54,7 @@ PRESETS = {
         supernet_work=50_000,
         trial_work=3_000,
         test_images=1_000,
+        auto_work=8e11,
     ),
     "standard": Preset(
         sizes={"darts": (8, 16), "wrn": (None, 8)},
@@ -69,6 +72,7 @@ PRESETS = {
         supernet_work=1_000_000,
         trial_work=50_000,
         test_images=10_000,
+        auto_work=5e14,
     ),
     "paper": Preset(
         sizes={},
@@ -83,6 +87,7 @@ PRESETS = {
         supernet_work=None,
         trial_work=250_000,
         test_images=None,
+        auto_work=5e15,
     ),
 }
 

@@ -8,7 +8,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from robustnas.core.settings import split_names
 from robustnas.data.dataset import Dataset
+from robustnas.methods.auto.plan import Plan
 from robustnas.options.run import RunOptions
 from robustnas.presets import Preset
 from robustnas.searching.results import Candidate, SearchResult
@@ -43,12 +45,28 @@ class Task:
     options: RunOptions
     preset: Preset
     dataset: Dataset
+    suite: str | None
+    started: float
+    """When the command began, by time.monotonic."""
     search: Callable[..., SearchResult]
     train: Callable[..., TrainResult]
 
     @property
     def test_images(self) -> int | None:
         return self.options.images or self.preset.test_images
+
+    @property
+    def threats(self) -> list[str] | None:
+        return None if self.options.threats is None else split_names(self.options.threats, "threat")
+
+
+def search_flags(options: RunOptions) -> list[str]:
+    """The flags given that only make sense for a search by proxy or by supernet."""
+    names = ("space", "proxy", "strategy", "skips", "cells", "channels", "refine")
+    flags = [f"--{name}" for name in names if getattr(options, name) is not None]
+    if options.preset.lower() == "paper":
+        flags.append("--preset paper")
+    return flags
 
 
 @dataclass(frozen=True)
@@ -57,8 +75,10 @@ class Found:
 
     trained: TrainResult
     search: SearchResult
+    choice: str
     refinement: list[list[Candidate]] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
+    plan: Plan | None = None
 
 
 class Procedure(abc.ABC):

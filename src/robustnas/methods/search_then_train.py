@@ -4,10 +4,11 @@ from pathlib import Path
 from typing import Any
 
 from robustnas.core.devices import choose_device
+from robustnas.core.errors import UsageError
 from robustnas.core.progress import log
 from robustnas.core.registry import Spec
 from robustnas.execution.resources import Resources
-from robustnas.methods.base import Found, Procedure, Task
+from robustnas.methods.base import Found, Procedure, Task, search_flags
 from robustnas.options.groups import Machine, Seed
 from robustnas.presets import sized_recipe
 from robustnas.proxies.base import PROXIES
@@ -22,6 +23,12 @@ from robustnas.training.recipes import Recipe, load_recipe
 class SearchThenTrain(Procedure):
     def __init__(self, task: Task) -> None:
         options, method = task.options, task.method
+        if options.minutes is not None:
+            cause = next(iter(search_flags(options)), "--method")
+            raise UsageError(
+                f"Only the method auto can plan for --minutes, but {cause} or the folder selects another. "
+                "Leave that out, or set the length with --budget and --epochs."
+            )
         self._task = task
         self._space = self._narrowed(options.space or method.space)
         self._proxy = options.proxy or method.proxy
@@ -51,7 +58,14 @@ class SearchThenTrain(Procedure):
         trained = task.train(
             winner.arch, out=folder / "train", recipe=self.recipe, images=task.test_images, **common
         )
-        return Found(trained, found, raced.rounds, found.warnings + raced.warnings)
+        ranker = "its path of a supernet" if task.method.evaluator == "supernet" else "a training-free proxy"
+        choice = f"It ranked first of {found.evaluations} candidates, each judged by {ranker}."
+        if raced.rounds:
+            choice = (
+                f"It won a race of short trainings among the best {len(favourites)} of {found.evaluations} "
+                f"candidates, each first judged by {ranker}."
+            )
+        return Found(trained, found, choice, raced.rounds, found.warnings + raced.warnings)
 
     def _search_options(self) -> dict[str, Any]:
         options, method = self._task.options, self._task.method
@@ -69,6 +83,14 @@ class SearchThenTrain(Procedure):
     def _narrowed(self, space: Spec) -> Spec:
         """The space with the preset's settings, unless it was given some of its own."""
         narrower = self._task.preset.spaces.get(space_name(space), {})
+        options, method = self._task.options, self._task.method
+        limited = any(
+            limit is not None for limit in (options.max_params, options.max_macs, options.max_latency_ms)
+        )
+        if limited and space_name(space) == "residual" and method.evaluator != "supernet":
+            narrower = {
+                key: value for key, value in narrower.items() if key != "widths"
+            }  # the limits set them
         if SPACES.parse(space)[1] or not narrower:
             return space
         return ":".join([SPACES.spec(space), *(f"{key}={value}" for key, value in narrower.items())])
@@ -81,12 +103,11 @@ class SearchThenTrain(Procedure):
 
     def _recipe(self) -> Recipe:
         options, preset = self._task.options, self._task.preset
+        changes = {"eps": options.eps, "threats": self._task.threats}
         if options.recipe is not None:
-            return load_recipe(options.recipe, epochs=options.epochs, eps=options.eps)
+            return load_recipe(options.recipe, epochs=options.epochs, **changes)
         name = self._task.method.recipes.get(options.preset.lower(), preset.recipe)
-        return sized_recipe(
-            load_recipe(name, eps=options.eps), self._task.dataset, preset.work, options.epochs
-        )
+        return sized_recipe(load_recipe(name, **changes), self._task.dataset, preset.work, options.epochs)
 
     def _skeleton(self, folder: Path) -> Skeleton:
         """The preset's size, cut down until the limits can be met. A size that was given stays."""

@@ -16,6 +16,7 @@ from robustnas.training.history import History
 from robustnas.training.loop import Training, TrainingData
 from robustnas.training.ranks import Ranks
 from robustnas.training.recipes import Recipe
+from robustnas.training.resolution import at_working_resolution
 
 
 @dataclass(frozen=True)
@@ -68,7 +69,12 @@ class Fitter:
         origin: object = None,
     ) -> History:
         """Train `module` in place. `origin` is JSON that names its code and first weights."""
+        trained, shrink = at_working_resolution(module, self.recipe)
+        train, validation = self.data.train, self.data.validation
+        data = replace(self.data, train=shrink(train), validation=validation and shrink(validation))
         training = Training(
-            module, self.data, self.recipe, self.seed, ranks, checkpoint, seconds=self.seconds, origin=origin
+            trained, data, self.recipe, self.seed, ranks, checkpoint, seconds=self.seconds, origin=origin
         )
-        return training.run(label)
+        history = training.run(label)
+        module.eval()
+        return history

@@ -32,10 +32,6 @@ class History:
     path: str = ""
     """What computed the passes."""
 
-    @property
-    def best_merit(self) -> float:
-        return self.best_score
-
 
 class Checkpoint(NamedTuple):
     tensors: State

@@ -9,6 +9,7 @@ from pathlib import Path
 import torch
 from torch import Tensor, nn
 
+from robustnas.core.callbacks import Event, notify
 from robustnas.core.errors import MeasurementError
 from robustnas.core.files import jsonable
 from robustnas.core.isolation import seeded
@@ -84,6 +85,8 @@ class Training:
                     self._learner.go_back_to(self._ranks.from_leader(self._best))
                     self._objective.strengthen(self._history.attack_steps or 1)
                 self._save()
+                if shown and not self._history.diverged:
+                    notify(self._event())
         if not self._history.best_epoch:
             raise MeasurementError(
                 "Training diverged in its first epoch: the loss is not finite. Start again in a new --out "
@@ -91,6 +94,13 @@ class Training:
             )
         self._learner.finish(self._ranks.from_leader(self._best))
         return self._history
+
+    def _event(self) -> Event:
+        epoch, network = self._history.epochs[-1], self._learner.network
+        metrics = {"loss": epoch["loss"], "lr": epoch["lr"]}
+        metrics |= {f"validation/{name}": value for name, value in epoch["validation"].items()}
+        stage = "supernet" if isinstance(network, Supernet) else "training"
+        return Event("epoch", stage, epoch["epoch"], metrics, model=network)
 
     def _position(self) -> int:
         return round(self._timetable.done(self._history) * self._timetable.planned_steps)

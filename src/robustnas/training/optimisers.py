@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from robustnas.networks.native.muon import NativeMuon
 from robustnas.networks.weights import State
 from robustnas.training.recipes import Recipe
 
@@ -34,6 +35,7 @@ class Optimiser(torch.optim.SGD):
     def __init__(self, network: nn.Module, recipe: Recipe) -> None:
         self._named = dict(network.named_parameters())
         self._recipe = recipe
+        self._native = NativeMuon(_NEWTON_SCHULZ, _NEWTON_SCHULZ_STEPS)
         filters = [p for p in self._named.values() if recipe.filter_lr and _is_filter_bank(p)]
         taken = set(map(id, filters))
         rest = [p for p in self._named.values() if id(p) not in taken]
@@ -63,21 +65,26 @@ class Optimiser(torch.optim.SGD):
             super().step()
         finally:
             self.param_groups.append(filters)
-        recipe = self._recipe
-        rate = recipe.filter_lr * filters["lr"] / recipe.lr
-        for weight in filters["params"]:
-            if weight.grad is None:
-                continue
-            state = self.state[weight]
-            if "momentum_buffer" not in state:
-                state["momentum_buffer"] = torch.zeros_like(weight)
-            momentum = state["momentum_buffer"].mul_(recipe.momentum).add_(weight.grad)
+        weights = [weight for weight in filters["params"] if weight.grad is not None]
+        if weights:
+            self._muon_step(weights, self._recipe.filter_lr * filters["lr"] / self._recipe.lr)
+
+    def _muon_step(self, weights: list[Tensor], rate: float) -> None:
+        for weight in weights:
+            if "momentum_buffer" not in self.state[weight]:
+                self.state[weight]["momentum_buffer"] = torch.zeros_like(weight)
+        momenta = [self.state[weight]["momentum_buffer"] for weight in weights]
+        lengths = [rate * math.sqrt(max(1, len(weight) / weight[0].numel())) for weight in weights]
+        friction, kept = self._recipe.momentum, 1 - rate * float(self._recipe.filter_decay)
+        if self._native.step(weights, momenta, lengths, friction=friction, kept=kept):
+            return
+        for weight, momentum, length in zip(weights, momenta, lengths, strict=True):
+            assert weight.grad is not None
+            momentum.mul_(friction).add_(weight.grad)
             # In this order a channels-last bank is a matrix without a copy.
-            ahead = weight.grad.add(momentum, alpha=recipe.momentum).permute(0, 2, 3, 1)
+            ahead = weight.grad.add(momentum, alpha=friction).permute(0, 2, 3, 1)
             direction = orthogonalised(ahead.reshape(len(weight), -1))
-            length = rate * math.sqrt(max(1, direction.shape[0] / direction.shape[1]))
-            weight.mul_(1 - rate * float(recipe.filter_decay))
-            weight.permute(0, 2, 3, 1).sub_(direction.reshape(ahead.shape), alpha=length)
+            weight.mul_(kept).permute(0, 2, 3, 1).sub_(direction.reshape(ahead.shape), alpha=length)
 
     def momenta(self) -> State:
         states = ((name, self.state.get(parameter, {})) for name, parameter in self._named.items())

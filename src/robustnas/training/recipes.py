@@ -78,6 +78,7 @@ class Recipe(Settings):
     balance: Share | None = None
     selection: Literal["pgd", "balanced"] = "pgd"
     recover: bool = False
+    shrink: bool = False
     cpu_bfloat16: bool = False
 
     @model_serializer(mode="wrap")
@@ -146,6 +147,7 @@ RECIPES: dict[str, dict[str, Any]] = {
         "selection": "balanced",
         "validation_images": 500,
         "recover": True,
+        "shrink": True,
         "cpu_bfloat16": True,
     },
     "finetune": {

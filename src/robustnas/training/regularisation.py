@@ -4,6 +4,9 @@ import math
 
 from robustnas.training.recipes import Recipe
 
+_VALIDATIONS, _IMAGES_BETWEEN_VALIDATIONS = 10, 5_000
+_MOST_STEPS, _LARGEST_BATCH = 40_000, 512
+
 
 def settled(recipe: Recipe, train_images: int) -> Recipe:
     """`recipe` with a number in place of each `auto`."""
@@ -13,6 +16,25 @@ def settled(recipe: Recipe, train_images: int) -> Recipe:
     return recipe.model_copy(
         update={name: round(value, 3) for name, value in chosen.items() if getattr(recipe, name) == "auto"}
     )
+
+
+def with_images(recipe: Recipe, images: int, train_images: int) -> Recipe:
+    """`recipe` cut or stretched to that many images. A very long one takes larger batches, if it may."""
+    epochs, batch_size = min(_VALIDATIONS, math.ceil(images / _IMAGES_BETWEEN_VALIDATIONS)), recipe.batch_size
+    if recipe.balance is None:
+        epochs = max(epochs, math.ceil(images / train_images))
+    while (
+        "batch_size" not in recipe.model_fields_set
+        and images / batch_size > _MOST_STEPS
+        and batch_size < _LARGEST_BATCH
+    ):
+        batch_size *= 2
+    length = {
+        "epochs": max(epochs, 1),
+        "epoch_images": max(2, images // max(epochs, 1)),
+        "batch_size": batch_size,
+    }
+    return recipe.changed(length, "the recipe")
 
 
 def epoch_images(recipe: Recipe, train_images: int) -> int:

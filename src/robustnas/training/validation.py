@@ -1,7 +1,7 @@
 """Judging an epoch on the validation images."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 import torch
@@ -26,8 +26,8 @@ class Verdict:
     """What epochs are ranked by."""
     error: float = 0.0
     """The score's standard error, if the recipe allows for it."""
-    survived: Flags | None = None
-    """With balanced selection, whether each image survived every attack."""
+    survived: dict[str, Flags] = field(default_factory=dict)
+    """With balanced selection, whether each image was right when `clean`, and `robust` to every attack."""
 
 
 def class_weights(labels: Indices) -> NDArray[np.float64]:
@@ -64,7 +64,11 @@ class Validator:
             flags = survivors_on(model, batches, attacks, self._seed, cascade=not self._threats)
         survived = np.all([flags[name] for name in ranked], axis=0)
         accuracy = {name: float(each.mean()) for name, each in flags.items()}
-        return Verdict(accuracy, *balanced_mean(survived, self.split.labels), survived)
+        return Verdict(
+            accuracy,
+            *balanced_mean(survived, self.split.labels),
+            {"clean": flags["clean"], "robust": survived},
+        )
 
     def _attacks(self) -> tuple[dict[str, Attack], list[str]]:
         """What is measured, and the names of those that make the score."""

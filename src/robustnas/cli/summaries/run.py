@@ -1,5 +1,6 @@
 """What `run` prints."""
 
+import shlex
 from collections.abc import Iterator
 
 from robustnas.cli.output import Result
@@ -9,3 +10,4 @@ from robustnas.reports.terminal import run_lines
 def summary(result: Result) -> Iterator[str]:
     yield from run_lines(result)
     yield from ["", f"Model   {result['model']}", f"Report  {result['report']}"]
+    yield f"Next    robustnas export {shlex.quote(result['out'])} --out model.onnx"

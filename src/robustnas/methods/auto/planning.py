@@ -1,0 +1,194 @@
+"""Fits a network's size and its training to the limits, the data and the time."""
+
+import functools
+import math
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import torch
+
+from robustnas.core.errors import UsageError
+from robustnas.methods.auto.plan import Entrant, Plan
+from robustnas.methods.auto.shapes import SMALLEST, Design, challengers, first_choice
+from robustnas.methods.auto.speed import attack_speed, training_speed
+from robustnas.spaces.catalogue import cost_of
+from robustnas.spaces.residual import Residual
+from robustnas.strategies.domain import Domain
+from robustnas.training.fitting import Fitter
+
+_FIRST_RUNG, _LOWEST_RUNG = 64_000, 16_000
+_IMAGES_A_PARAMETER = 1.5
+"""A larger network that would see fewer training images than this ends up behind a smaller one."""
+_PARAMETERS_A_PICTURE = 100
+_FIXED_MACS = 1_000_000
+"""What an image costs besides the network: augmentation, the attack's arithmetic and the optimiser."""
+_MOST_PASSES = 200
+_USUAL_ENTRANTS, _RACE_SHARE = 3, 0.04
+_RACE_FROM_PASSES, _RACE_FROM_VALIDATION = 40, 100
+_OUTSIDE_SECONDS = 7.0
+"""Starting Python, and drawing the report."""
+_MOST_ATTACK_SHARE, _FEWEST_TEST_IMAGES = 0.2, 200
+_VALIDATION_SHARE = 0.06
+_SHORTEST_SECONDS = 1.0
+
+
+def work_of(macs: int) -> int:
+    """The cost of training on one image, by a count that is the same on every machine."""
+    return macs + _FIXED_MACS
+
+
+@dataclass
+class Planner:
+    """Exactly one of `minutes`, `images` and `work` sets the length of the training."""
+
+    fitter: Fitter
+    limits: Domain
+    device: torch.device
+    minutes: float | None
+    started: float
+    """When the command began, by time.monotonic."""
+    images: int | None
+    work: float
+    entrants: int | None
+    trainings: int
+    """How many models are trained and attacked: 2 with a baseline."""
+    test_images: int
+    may_cut_test: bool
+    attack_passes: Callable[[int], float]
+    """The input gradients that judging on that many test images takes."""
+
+    def __post_init__(self) -> None:
+        self._skeleton, self._pictures = self.limits.skeleton, len(self.fitter.data.train)
+        self._speed = functools.cache(lambda arch: training_speed(self.fitter, arch, self.device))
+
+    def plan(self) -> Plan:
+        design, rung, sizing = self._size()
+        networks = self._field(design, rung)
+        test_images, attack_seconds = self._judging(networks[design.name])
+        racing = _RACE_SHARE if len(networks) > 1 else 0.0
+        training = 1 - racing * len(networks)
+        speeds = {name: self._speed(str(n)) if self.minutes else None for name, n in networks.items()}
+        seconds, warnings = self._seconds_left(attack_seconds), []
+        if seconds is not None and seconds <= _SHORTEST_SECONDS:
+            warnings.append(
+                f"--minutes {self.minutes:g} does not cover reading the data and attacking the model, so the "
+                "command takes longer, and hardly trains. Give it more time."
+            )
+        entrants = []
+        for name, network in networks.items():
+            images, (params, macs, _) = self._images(network, seconds), cost_of(str(network), self._skeleton)
+            height, width = (
+                -(-side // (network.pool * network.stem)) for side in self._skeleton.image_shape[1:]
+            )
+            final = images if self.images else images * training
+            entrants.append(
+                Entrant(
+                    name,
+                    str(network),
+                    params,
+                    macs,
+                    (height, width),
+                    speeds[name],
+                    round(images * racing),
+                    round(final),
+                )
+            )
+        return Plan(
+            minutes=self.minutes,
+            device=str(self.device),
+            threads=torch.get_num_threads(),
+            sizing=sizing,
+            entrants=entrants,
+            race_seconds=seconds * racing if seconds and racing else None,
+            training_seconds=seconds and seconds * training,
+            test_images=test_images,
+            warnings=warnings,
+        )
+
+    def _fits(self, rung: int) -> Callable[[Residual], bool]:
+        return lambda network: (
+            cost_of(str(network), self._skeleton).params <= rung and self.limits.excess(str(network)) is None
+        )
+
+    def _largest(self, rung: int) -> tuple[Design, Residual] | None:
+        shape = self._skeleton.image_shape
+        design = first_choice(rung, shape, self._fits(rung))
+        network = design and design.widest(shape, self._fits(rung))
+        return (design, network) if design and network else None
+
+    def _size(self) -> tuple[Design, int, str]:
+        """The design, its most parameters, and the reason. Sizes double while the next one would pay."""
+        smallest = str(SMALLEST.at(0, self._skeleton.image_shape))
+        if excess := self.limits.excess(smallest):
+            raise UsageError(f"The smallest network possible {excess}. Raise the limit.")
+        # The head grows with the classes, and should not crowd out the rest.
+        lowest = max(_LOWEST_RUNG, 4 * cost_of(smallest, self._skeleton).params, 200 * self._skeleton.classes)
+        rung = max(_FIRST_RUNG, lowest)
+        chosen = self._largest(rung) or (SMALLEST, SMALLEST.at(0, self._skeleton.image_shape))
+        reason = "A larger one would not finish learning in this time."
+        while rung // 2 >= lowest and not self._learns(chosen[1], patience=4):
+            rung //= 2
+            chosen = self._largest(rung) or chosen
+        while self._learns(chosen[1]):
+            larger = self._largest(2 * rung) or chosen
+            if self._params(larger[1]) <= self._params(chosen[1]):
+                return chosen[0], rung, "It is the largest within the limits."
+            if self._params(larger[1]) > max(_FIRST_RUNG, _PARAMETERS_A_PICTURE * self._pictures):
+                return chosen[0], rung, "A larger one would need more pictures."
+            if not self._learns(larger[1]):
+                break
+            chosen, rung = larger, 2 * rung
+        return chosen[0], rung, reason
+
+    def _params(self, network: Residual) -> int:
+        return cost_of(str(network), self._skeleton).params
+
+    def _learns(self, network: Residual, patience: float = 1) -> bool:
+        images = self._images(network, self._seconds_left(0.0))
+        return images * patience >= _IMAGES_A_PARAMETER * self._params(network)
+
+    def _images(self, network: Residual, seconds: float | None) -> float:
+        """How many it would train on with all the time."""
+        if seconds is not None:
+            return seconds * (1 - _VALIDATION_SHARE) * self._speed(str(network))
+        if self.images:
+            return self.images
+        return min(
+            self.work / work_of(cost_of(str(network), self._skeleton).macs), _MOST_PASSES * self._pictures
+        )
+
+    def _seconds_left(self, attack_seconds: float) -> float | None:
+        """For each training."""
+        if self.minutes is None:
+            return None
+        left = 60 * self.minutes - (time.monotonic() - self.started) - _OUTSIDE_SECONDS - attack_seconds
+        return max(left / self.trainings, _SHORTEST_SECONDS)
+
+    def _field(self, design: Design, rung: int) -> dict[str, Residual]:
+        """The first choice, and its challengers if time is to spare and the validation images can judge."""
+        fitted = {
+            each.name: each.widest(self._skeleton.image_shape, self._fits(rung))
+            for each in (design, *challengers(design))
+        }
+        distinct: dict[str, Residual] = {}
+        for name, network in fitted.items():
+            if network and network not in distinct.values():
+                distinct[name] = network
+        passes = self._images(distinct[design.name], self._seconds_left(0.0)) / self._pictures
+        validation = len(self.fitter.data.validation or ())
+        pays = passes >= _RACE_FROM_PASSES and validation >= _RACE_FROM_VALIDATION
+        return dict(list(distinct.items())[: self.entrants or (_USUAL_ENTRANTS if pays else 1)])
+
+    def _judging(self, network: Residual) -> tuple[int, float]:
+        """How many test images to attack, and the seconds to keep for that."""
+        if self.minutes is None:
+            return self.test_images, 0.0
+        speed, images = attack_speed(self.fitter, str(network), self.device), self.test_images
+        while (
+            self.may_cut_test
+            and images > _FEWEST_TEST_IMAGES
+            and self.attack_passes(images) / speed > _MOST_ATTACK_SHARE * 60 * self.minutes
+        ):
+            images = max(_FEWEST_TEST_IMAGES, 100 * math.ceil(images / 200))
+        return images, self.attack_passes(images) / speed

@@ -1,0 +1,145 @@
+"""A short training of each shape, judged on the user's validation images."""
+
+import math
+import time
+from collections.abc import Hashable, Iterable
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from robustnas.attacks.statistics import from_bits, to_bits
+from robustnas.core.errors import MeasurementError
+from robustnas.core.failures import failure_cause
+from robustnas.core.files import write_atomically
+from robustnas.core.progress import log
+from robustnas.data.dataset import Indices
+from robustnas.methods.auto.plan import Entrant, Plan
+from robustnas.runs.journal import Journal
+from robustnas.runs.journalled import JournalledMap, check_types, in_turn
+from robustnas.searching.results import Candidate
+from robustnas.spaces.saved import model_bytes
+from robustnas.training.fitting import Fitter
+from robustnas.training.objectives import Objective
+from robustnas.training.ranks import Ranks
+from robustnas.training.validation import Validator, balanced_mean
+
+_STANDARD_ERRORS = 2.0
+_TIMED_EPOCHS = 3
+_VALIDATION_IMAGES = 1000
+
+
+@dataclass(frozen=True)
+class Trial:
+    """`clean` and `robust` have a 1 for each validation image that it got right."""
+
+    arch: str
+    clean: str = ""
+    robust: str = ""
+    seconds: float = 0.0
+    failure: str | None = None
+
+    def marks(self) -> NDArray[np.float64]:
+        """Short trials rank clean accuracy far better than robust accuracy, so the two count alike."""
+        return np.add(from_bits(self.clean), from_bits(self.robust), dtype=np.float64) / 2
+
+
+class Race(JournalledMap[Entrant, Trial]):
+    def __init__(self, plan: Plan, fitter: Fitter, folder: Path, device: torch.device) -> None:
+        super().__init__(Journal(folder, "race.jsonl"))
+        self._plan, self._fitter, self._folder, self._device = plan, fitter, folder, device
+        judging = {"selection": "balanced", "validation_images": _VALIDATION_IMAGES}
+        recipe = fitter.recipe.model_copy(update=judging)
+        assert fitter.data.validation is not None
+        threats = Objective(recipe, fitter.data.train.image_shape[0]).threats
+        self._validator = Validator(fitter.data.validation, recipe, threats, fitter.seed)
+
+    def weights(self, entrant: Entrant) -> Path:
+        return self._folder / f"race-{self._plan.entrants.index(entrant) + 1}.safetensors"
+
+    def run(self) -> tuple[Entrant, list[Candidate], str]:
+        """The winner, every entrant's figures with the winner's first, and the reason."""
+        entrants = self._plan.entrants
+        trials = self.map(entrants, in_turn(self._try))
+        candidates = compared(entrants, trials, self._validator.split.labels)
+        winner, reason = judged(entrants, candidates, len(self._validator.split))
+        ranking = sorted(candidates, key=lambda each: (each.arch != winner.arch, -(each.score or -math.inf)))
+        return winner, ranking, reason
+
+    def _try(self, entrant: Entrant) -> Trial:
+        started, epochs = time.perf_counter(), _TIMED_EPOCHS if self._plan.race_seconds else 1
+        length = {"epochs": epochs, "epoch_images": max(2, entrant.race_images // epochs)}
+        fitter = replace(
+            self._fitter,
+            data=replace(self._fitter.data, validation=None),
+            recipe=self._fitter.recipe.model_copy(update=length),
+            seconds=self._plan.race_seconds,
+        )
+        try:
+            network, _ = fitter.fit(entrant.arch, Ranks(self._device))
+            verdict = self._validator(network, self._device)
+        except Exception as error:
+            return Trial(entrant.arch, failure=failure_cause(error))
+        write_atomically(self.weights(entrant), model_bytes(network, fitter.card(entrant.arch)))
+        clean, robust = verdict.survived["clean"], verdict.survived["robust"]
+        log.info(
+            "Race, %s: clean %.1f%%, robust %.1f%%", entrant.name, 100 * clean.mean(), 100 * robust.mean()
+        )
+        return Trial(entrant.arch, to_bits(clean), to_bits(robust), time.perf_counter() - started)
+
+    def key(self, item: Entrant) -> Hashable:
+        return item.arch
+
+    def write(self, item: Entrant, value: Trial) -> dict[str, Any]:
+        return vars(value)
+
+    def read(self, record: dict[str, Any]) -> tuple[Hashable, Trial]:
+        return record["arch"], Trial(**check_types(Trial, record))
+
+    def failures(self, value: Trial) -> Iterable[str | None]:
+        return [value.failure]
+
+    def remaining(self, item: Entrant, known: Trial) -> Entrant | None:
+        if known.failure is None and not self.weights(item).exists():
+            return item
+        return super().remaining(item, known)
+
+
+def compared(entrants: list[Entrant], trials: list[Trial], labels: Indices) -> list[Candidate]:
+    """Balanced accuracies, and each entrant's paired lead over the first that did not fail."""
+    reference = next((trial for trial in trials if trial.failure is None), None)
+    candidates = []
+    for entrant, trial in zip(entrants, trials, strict=True):
+        if reference is None or trial.failure is not None:
+            candidates.append(Candidate(entrant.arch, None, entrant.params, {}, trial.failure))
+            continue
+        lead, error = balanced_mean(trial.marks() - reference.marks(), labels)
+        metrics = {
+            "clean": balanced_mean(from_bits(trial.clean), labels)[0],
+            "robust": balanced_mean(from_bits(trial.robust), labels)[0],
+            "lead": lead,
+            "lead_error": error,
+        }
+        candidates.append(
+            Candidate(entrant.arch, balanced_mean(trial.marks(), labels)[0], entrant.params, metrics)
+        )
+    return candidates
+
+
+def judged(entrants: list[Entrant], candidates: list[Candidate], images: int) -> tuple[Entrant, str]:
+    """The first entrant wins unless another leads it by more than noise would."""
+    finished = [(e, c.metrics) for e, c in zip(entrants, candidates, strict=True) if c.failure is None]
+    if not finished:
+        raise MeasurementError(
+            f"No network could be trained. The first failed because {candidates[0].failure}."
+        )
+    ahead = [pair for pair in finished if pair[1]["lead"] > _STANDARD_ERRORS * pair[1]["lead_error"]]
+    usual, raced = finished[0][0], f"{len(entrants)} shapes raced on {images:,} validation images."
+    if not ahead:
+        return usual, f"{raced} None was clearly better than the {usual.name} one, which went on."
+    winner, metrics = max(ahead, key=lambda pair: pair[1]["lead"])
+    lead = f"{100 * metrics['lead']:.1f} ± {100 * metrics['lead_error']:.1f} points"
+    return winner, f"{raced} The {winner.name} one led the {usual.name} one by {lead}, and went on."

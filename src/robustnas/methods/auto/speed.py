@@ -1,0 +1,50 @@
+"""How fast this machine trains and attacks a network."""
+
+import time
+from collections.abc import Callable
+
+import torch
+
+from robustnas.attacks.base import Target
+from robustnas.core.isolation import seeded
+from robustnas.networks.frozen import frozen
+from robustnas.training.augmentation import augmented
+from robustnas.training.fitting import Fitter
+from robustnas.training.learner import Learner
+from robustnas.training.objectives import Objective
+from robustnas.training.ranks import Ranks
+from robustnas.training.regularisation import settled
+from robustnas.training.resolution import at_working_resolution
+
+_SECONDS = 0.15
+_ATTACKED_BATCH = 64
+
+
+def _seconds_a_call(work: Callable[[], torch.Tensor]) -> float:
+    """After a first call, which compiles and allocates. Copying a result waits for the device."""
+    work().cpu()
+    started, calls = time.perf_counter(), 0
+    while calls < 2 or time.perf_counter() - started < _SECONDS:
+        work().cpu()
+        calls += 1
+    return (time.perf_counter() - started) / calls
+
+
+def training_speed(fitter: Fitter, arch: str, device: torch.device) -> float:
+    """Images a second."""
+    sample = fitter.data.train.subset(slice(fitter.recipe.batch_size))
+    recipe = settled(fitter.recipe, 1)
+    network, shrink = at_working_resolution(fitter.card(arch).network(seed=0), recipe)
+    images, labels = shrink(sample).tensors(device)
+    with seeded(0, device), torch.enable_grad():
+        learner = Learner(network, recipe, Objective(recipe, images.shape[1]), Ranks(device), images)
+        return len(images) / _seconds_a_call(
+            lambda: learner.step(augmented(images, recipe, True), labels, 0.5, 0)
+        )
+
+
+def attack_speed(fitter: Fitter, arch: str, device: torch.device) -> float:
+    """Input gradients a second, in float32 and at the pictures' own size."""
+    images, labels = fitter.data.train.subset(slice(_ATTACKED_BATCH)).tensors(device)
+    with frozen(fitter.card(arch).network(seed=0).to(device), images) as model:
+        return len(images) / _seconds_a_call(lambda: Target(model, images, labels).clean_gradient())
