@@ -75,15 +75,25 @@ class Step(NamedTuple):
 
 @dataclass(frozen=True)
 class Graph:
-    """What `GraphBuilder.finish` returns. `output` and `auxiliary` index the layers that give logits."""
+    """What `GraphBuilder.finish` returns. `params` and `macs` give its cost.
+
+    Args:
+        layers: In order of execution. The first is the image.
+        output: The index of the layer that gives the logits.
+        blocks: The index of the layer that ends each cell or residual block.
+        auxiliary: The index of a second head's logits, for training.
+        default_proxy: What the proxy `default` stands for here, as the graph's space says.
+
+    Example:
+        >>> graph = robustnas.build("small-resnet").graph
+        >>> graph.params, [layer.shape for layer in graph.layers if layer.kind == "add"]
+    """
 
     layers: tuple[Layer, ...]
     output: int
     blocks: tuple[int, ...]
-    """The layer that ends each cell or residual block."""
     auxiliary: int | None = None
     default_proxy: str = field(default="default", compare=False)
-    """What the proxy `default` stands for here. The catalogue copies it from the graph's space."""
 
     def __post_init__(self) -> None:
         for layer in self.layers:

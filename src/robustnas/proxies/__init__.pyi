@@ -17,6 +17,7 @@ from .saliency import GradNorm as GradNorm
 from .saliency import Grasp as Grasp
 from .saliency import Snip as Snip
 from .saliency import Synflow as Synflow
+from .size import LogParams as LogParams
 from .size import Macs as Macs
 from .size import Params as Params
 from .zcp import ZCP as ZCP

@@ -15,7 +15,10 @@ from robustnas.proxies.passes import batch_pass
 
 @PROXIES.register("naswot")
 class Naswot(BatchProxy):
-    """ln |det A|, where Aᵢⱼ counts the units in one state for images i and j (Mellor et al., 2021, Eq. 2)."""
+    """How well the patterns of active units tell images apart.
+
+    ln |det A|, where Aᵢⱼ counts the units in one state for images i and j (Mellor et al., 2021, Eq. 2).
+    """
 
     needs: ClassVar[frozenset[str]] = frozenset({"agreement"})
 
@@ -28,7 +31,9 @@ class Naswot(BatchProxy):
 
 @PROXIES.register("swap")
 class Swap(BatchProxy):
-    """How many distinct on/off vectors, one bit an image, the units have (Peng et al., 2024).
+    """How many distinct patterns of activity the units have.
+
+    How many distinct on/off vectors, one bit an image, the units have (Peng et al., 2024).
 
     Weights are redrawn from N(0, 1) for each repeat. The optional size factor is left out.
     """

@@ -37,7 +37,10 @@ def _trainability(before: Tensor, after: Tensor) -> float:
 
 @PROXIES.register("az-nas")
 class AzNas(PopulationProxy):
-    """Σ ln(rank / n) of expressivity, progressivity, trainability and MACs, on Gaussian images."""
+    """Ranks networks against each other on four measures at once (AZ-NAS).
+
+    Σ ln(rank / n) of expressivity, progressivity, trainability and MACs, on Gaussian images.
+    """
 
     batch: Count = 64
 

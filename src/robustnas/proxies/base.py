@@ -24,16 +24,28 @@ Value = TypeVar("Value")
 
 @dataclass
 class Subject:
-    """A model with labelled images on its device. Proxies must leave `model` unchanged."""
+    """A model with labelled images on its device. Proxies must leave `model` unchanged.
+
+    Args:
+        model: Takes images and returns logits. `copy()` gives one that may be changed.
+        images: N×C×H×W, in [0, 1].
+        labels: The class index of each image.
+        seed: For whatever a proxy draws at random.
+        may_repeat: Whether a data set that is too small may be cycled through.
+        needs: What the proxies that are asked for together want from a shared pass.
+        seconds_saved: The time of the shared passes that were reused.
+
+    Example:
+        >>> images, labels = subject.batch(8)
+        >>> torch.nn.functional.cross_entropy(subject.copy()(images), labels).backward()
+    """
 
     model: nn.Module
     images: Tensor
     labels: Tensor
     seed: int = 0
     may_repeat: bool = False
-    """Whether a data set that is too small may be cycled through."""
     needs: frozenset[str] = frozenset()
-    """What the proxies that are asked for together want from a shared pass."""
     seconds_saved: float = 0.0
     _shared: dict[Hashable, tuple[Any, float]] = field(default_factory=dict)
 
@@ -43,8 +55,8 @@ class Subject:
     def exactly(self, count: int) -> tuple[Tensor, Tensor]:
         if len(self.images) < count and not self.may_repeat:
             raise UsageError(f"This proxy needs {count} images, but was given {len(self.images)}. Pass more.")
-        places = torch.arange(count, device=self.images.device) % len(self.images)
-        return self.images[places], self.labels[places]
+        positions = torch.arange(count, device=self.images.device) % len(self.images)
+        return self.images[positions], self.labels[positions]
 
     def copy(self) -> nn.Module:
         """A copy to do anything with: in train mode, and running every layer that its space defines."""
@@ -71,7 +83,17 @@ class Subject:
 
 
 class Proxy(Settings, abc.ABC):
-    """A score of an untrained network. Higher is better. The global generators are seeded for it."""
+    """A score of an untrained network. Higher is better. The global generators are seeded for it.
+
+    Fields are its settings, which users give as `name:key=value`. `measure` takes a `Subject`.
+
+    Example:
+        >>> @robustnas.register_proxy("spread")
+        ... class Spread(robustnas.Proxy):
+        ...     batch: int = 16
+        ...     def measure(self, subject):
+        ...         return subject.copy()(subject.batch(self.batch)[0]).std().item()
+    """
 
     needs: ClassVar[frozenset[str]] = frozenset()
     cheap: ClassVar[bool] = False

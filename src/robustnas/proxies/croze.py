@@ -15,7 +15,9 @@ def _cosines(a: Tensor, b: Tensor) -> Tensor:
 
 @PROXIES.register("croze")
 class Croze(BatchProxy):
-    """Σ over layers of Σ(1 + cos) of weights × Σ|cos| of gradients × Σ(1 + cos) of the block's output.
+    """How little a network changes when its weights and input are perturbed (CRoZe).
+
+    Σ over layers of Σ(1 + cos) of weights × Σ|cos| of gradients × Σ(1 + cos) of the block's output.
 
     It follows the released code, not the paper: cosines run along axis 0 only, so the score grows
     with size, and the twin's input steps down the loss.

@@ -15,9 +15,10 @@ from robustnas.spaces.catalogue import default_proxy_of, graph_of
 
 @PROXIES.register("default")
 class Default(PathCapacity):
-    """The proxy that the network's space names as its `default_proxy`.
+    """Whichever proxy ranks the network's own space best.
 
-    Without one it is path capacity, except for networks that concatenate, as DARTS cells do: for those,
+    That is the space's `default_proxy`. Without one it is
+    path capacity, except for networks that concatenate, as DARTS cells do: for those,
     ln(parameters). On Tiny-RobustBench, the only benchmark of such networks, no proxy that we know beats
     their size. Formulas differ in scale, so compare scores within one space only.
     """

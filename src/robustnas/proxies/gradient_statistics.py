@@ -13,7 +13,9 @@ from robustnas.proxies.passes import batch_pass, single_passes
 
 @PROXIES.register("nasi")
 class Nasi(BatchProxy):
-    """The NTK trace as ‖∂L/∂W‖², less `penalty` times its excess over `ceiling` (Shu et al., 2022).
+    """The trace of the neural tangent kernel.
+
+    The NTK trace as ‖∂L/∂W‖², less `penalty` times its excess over `ceiling` (Shu et al., 2022).
 
     The paper estimates its ceiling from the space. Here there is none unless it is set.
     """
@@ -31,7 +33,10 @@ class Nasi(BatchProxy):
 
 @PROXIES.register("zico")
 class Zico(BatchProxy):
-    """Σ over layers of ln Σ mean|g| / std(g), across two batches (Li et al., 2023)."""
+    """How steady the gradients are from batch to batch.
+
+    Σ over layers of ln Σ mean|g| / std(g), across two batches (Li et al., 2023).
+    """
 
     needs: ClassVar[frozenset[str]] = frozenset({"gradients"})
 
@@ -53,7 +58,10 @@ class Zico(BatchProxy):
 
 @PROXIES.register("gradsign")
 class GradSign(BatchProxy):
-    """Σ over weights of |Σᵢ sign(gᵢ)|, with images run one at a time (Zhang and Jia, 2022)."""
+    """How far single images agree on the sign of each weight's gradient.
+
+    Σ over weights of |Σᵢ sign(gᵢ)|, with images run one at a time (Zhang and Jia, 2022).
+    """
 
     needs: ClassVar[frozenset[str]] = frozenset({"signs"})
     batch: Count = 50
@@ -65,7 +73,10 @@ class GradSign(BatchProxy):
 
 @PROXIES.register("mgm")
 class Mgm(Proxy):
-    """Σₖ ⟨gₖ, gₖ₊ₙ⟩ / (2n)², with each half's gradients centred, as in KNAS's code (Xu et al., 2021)."""
+    """How far different images' gradients agree.
+
+    Σₖ ⟨gₖ, gₖ₊ₙ⟩ / (2n)², with each half's gradients centred, as in KNAS's code (Xu et al., 2021).
+    """
 
     n: Count = 25
 
@@ -80,7 +91,10 @@ class Mgm(Proxy):
 
 @PROXIES.register("neg-mgm")
 class NegativeMgm(Mgm):
-    """−MGM, the baseline of the ZCP paper's Table 16."""
+    """How far different images' gradients disagree.
+
+    −MGM, the baseline of the ZCP paper's Table 16.
+    """
 
     def measure(self, subject: Subject) -> float:
         return -super().measure(subject)

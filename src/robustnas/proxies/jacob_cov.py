@@ -11,7 +11,9 @@ from robustnas.proxies.passes import batch_pass
 
 @PROXIES.register("jacob_cov")
 class JacobianCovariance(BatchProxy):
-    """−Σ [ln(σ + 10⁻⁵) + 1/(σ + 10⁻⁵)] (Mellor et al., 2020).
+    """How differently the network responds to different images.
+
+    −Σ [ln(σ + 10⁻⁵) + 1/(σ + 10⁻⁵)] (Mellor et al., 2020).
 
     σ are the eigenvalues of the N×N correlation matrix of the images' input gradients.
     """

@@ -9,7 +9,9 @@ from robustnas.proxies.inspection import copy_for_one_image
 
 @PROXIES.register("meco")
 class Meco(Proxy):
-    """Σ of the smallest eigenvalue of the C×C channel correlation of each feature map, for one image.
+    """How independent the channels of each feature map are.
+
+    Σ of the smallest eigenvalue of the C×C channel correlation of each feature map, for one image.
 
     The maps are the outputs of modules without children, so that nesting does not count one twice.
     """

@@ -65,7 +65,9 @@ def _log_mean_over_paths(nodes: list[Node], powers: list[float], factor: Callabl
 
 @PROXIES.register("path-capacity")
 class PathCapacity(GraphProxy):
-    """Capacity, less a penalty for blurred paths and one for having no short path.
+    """How much capacity the signal reaches, judged from the wiring alone.
+
+    Capacity, less a penalty for blurred paths and one for having no short path.
 
     It reads only the wiring, so it needs no image and cannot be fooled by small gradients.
     docs/proxies.md gives the formula, and how its constants were chosen.

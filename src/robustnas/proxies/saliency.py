@@ -15,7 +15,10 @@ from robustnas.proxies.passes import batch_pass
 
 @PROXIES.register("grad_norm")
 class GradNorm(BatchProxy):
-    """Σ over layers of ‖∂L/∂W‖₂."""
+    """The size of the weights' gradients.
+
+    Σ over layers of ‖∂L/∂W‖₂.
+    """
 
     needs: ClassVar[frozenset[str]] = frozenset({"gradients"})
 
@@ -25,7 +28,10 @@ class GradNorm(BatchProxy):
 
 @PROXIES.register("snip")
 class Snip(BatchProxy):
-    """Σ |W ⊙ ∂L/∂W| (Lee et al., 2019)."""
+    """How much the loss would suffer if weights were removed.
+
+    Σ |W ⊙ ∂L/∂W| (Lee et al., 2019).
+    """
 
     needs: ClassVar[frozenset[str]] = frozenset({"gradients"})
 
@@ -36,7 +42,10 @@ class Snip(BatchProxy):
 
 @PROXIES.register("fisher")
 class Fisher(BatchProxy):
-    """Σ over channels of ½·meanᵢ (Σ a·∂L/∂a)² (Turner et al., 2020), times the fan-in as in the reference."""
+    """How much the loss would suffer if channels were removed.
+
+    Σ over channels of ½·meanᵢ (Σ a·∂L/∂a)² (Turner et al., 2020), times the fan-in as in the reference.
+    """
 
     needs: ClassVar[frozenset[str]] = frozenset({"saliency"})
 
@@ -48,7 +57,10 @@ class Fisher(BatchProxy):
 
 @PROXIES.register("grasp")
 class Grasp(BatchProxy):
-    """−Σ W ⊙ Hg, with g the gradient and H the Hessian of L (Wang et al., 2020)."""
+    """How much the weights contribute to the flow of gradients.
+
+    −Σ W ⊙ Hg, with g the gradient and H the Hessian of L (Wang et al., 2020).
+    """
 
     def measure(self, subject: Subject) -> float:
         model, (images, labels) = subject.copy(), subject.batch(self.batch)
@@ -60,7 +72,10 @@ class Grasp(BatchProxy):
 
 @PROXIES.register("synflow")
 class Synflow(Proxy):
-    """Σ |W ⊙ ∂S/∂W|, where S sums the logits of an all-ones image (Tanaka et al., 2020). No logarithm."""
+    """The strength of all paths through the network, with no data.
+
+    Σ |W ⊙ ∂S/∂W|, where S sums the logits of an all-ones image (Tanaka et al., 2020). No logarithm.
+    """
 
     def images_needed(self) -> int:
         return 1

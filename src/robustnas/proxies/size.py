@@ -20,6 +20,8 @@ def count_macs(subject: Subject) -> int:
 
 @PROXIES.register("params")
 class Params(GraphProxy):
+    """The number of parameters."""
+
     def of_graph(self, graph: Graph) -> float:
         return graph.params
 
@@ -29,7 +31,7 @@ class Params(GraphProxy):
 
 @PROXIES.register("log-params")
 class LogParams(Params):
-    """ln(parameters)."""
+    """The logarithm of the parameter count."""
 
     def of_graph(self, graph: Graph) -> float:
         return math.log(super().of_graph(graph))

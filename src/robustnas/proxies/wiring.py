@@ -31,10 +31,10 @@ class Node(NamedTuple):
 
 
 def wiring_of_graph(graph: Graph) -> list[Node]:
-    nodes, places = [Node("input", ())], {0: 0}
+    nodes, positions = [Node("input", ())], {0: 0}
     for index, inputs, _ in graph.eval_steps:
-        layer, sources = graph.layers[index], tuple(places[source] for source in inputs)
-        places[index] = len(nodes)
+        layer, sources = graph.layers[index], tuple(positions[source] for source in inputs)
+        positions[index] = len(nodes)
         if layer.kind in ("conv", "linear"):
             nodes.append(Node("weights", sources, graph.fan_in(layer) * layer.shape[0]))
         elif isinstance(layer.operation, Activation):
@@ -57,12 +57,14 @@ class _Recorder(TorchDispatchMode):
         super().__init__()  # type: ignore[no-untyped-call]
         self.nodes = [Node("input", ())]
         # Tensors are held, so that none of their ids is given out again.
-        self.places = {id(images): (0, images)}
+        self.positions = {id(images): (0, images)}
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = func(*args, **(kwargs or {}))
         output = next((leaf for leaf in tree_leaves(result) if isinstance(leaf, Tensor)), None)
-        inputs = tuple(self.places[id(leaf)][0] for leaf in tree_leaves(args) if id(leaf) in self.places)
+        inputs = tuple(
+            self.positions[id(leaf)][0] for leaf in tree_leaves(args) if id(leaf) in self.positions
+        )
         name = func.overloadpacket.__name__.strip("_")
         if output is None or not inputs or name.endswith("_like") or name.startswith("new_"):
             return result
@@ -72,9 +74,9 @@ class _Recorder(TorchDispatchMode):
             else _KINDS.get(name, name)
         )
         weight = args[2 if name == "addmm" else 1] if kind == "weights" else None
-        weights = 0 if weight is None or id(weight) in self.places else weight.numel()
+        weights = 0 if weight is None or id(weight) in self.positions else weight.numel()
         blurs = kind in ("avg_pool", "max_pool") and _keeps_resolution(args, output)
-        self.places[id(output)] = len(self.nodes), output
+        self.positions[id(output)] = len(self.nodes), output
         self.nodes.append(Node(kind, inputs, weights, blurs))
         return result
 
@@ -90,13 +92,13 @@ def wiring_of_module(model: nn.Module, images: Tensor) -> list[Node]:
     """Read from the operations that one forward pass runs."""
     with _Recorder(images) as recorder:
         logits = model(images)
-    return _with_whole_sums(recorder.nodes[: recorder.places.get(id(logits), (0,))[0] + 1])
+    return _with_whole_sums(recorder.nodes[: recorder.positions.get(id(logits), (0,))[0] + 1])
 
 
 def _with_whole_sums(nodes: list[Node]) -> list[Node]:
     """PyTorch adds two tensors at a time. Join (a + b) + c into one node, so that a walk picks each alike."""
     readers = Counter(source for node in nodes for source in node.inputs)
-    for place, node in enumerate(nodes):
+    for index, node in enumerate(nodes):
         if node.kind == "add" and nodes[first := node.inputs[0]].kind == "add" and readers[first] == 1:
-            nodes[place] = node._replace(inputs=nodes[first].inputs + node.inputs[1:])
+            nodes[index] = node._replace(inputs=nodes[first].inputs + node.inputs[1:])
     return nodes

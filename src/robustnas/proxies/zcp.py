@@ -16,7 +16,7 @@ from robustnas.networks.native.engine import NativeNetwork
 from robustnas.proxies.base import PROXIES, BoundedProxy, Proxy, Subject
 
 ENTRIES = 50
-_GUARD = 1e-7
+_EPSILON = 1e-7
 _CPU_CHUNK = 10
 
 
@@ -48,7 +48,7 @@ def curvature(subject: Subject, first: int, batch: int, h: float) -> float:
     def changes(part: slice) -> Tensor:
         before = gradient(images[part], part)
         signs = before.sign()
-        step = h * (signs + _GUARD) / (signs.flatten(1).norm(dim=1).view(-1, 1, 1, 1) + _GUARD)
+        step = h * (signs + _EPSILON) / (signs.flatten(1).norm(dim=1).view(-1, 1, 1, 1) + _EPSILON)
         # Gradients reach 1e-18, whose squares underflow in float32.
         change = (gradient(images[part] + step, part) - before).cpu().double()
         return change.flatten(1).square().sum(dim=1).sqrt()
@@ -121,7 +121,10 @@ class _Terms(Proxy):
 
 @PROXIES.register("zcp")
 class ZCP(_Terms, BoundedProxy):
-    """−(t·G + ln K): the order of the paper's −exp(t·G)·K, without its overflow. Both terms use eval mode."""
+    """Robustness foretold from the weights' gradients and the loss's curvature (Feng et al., 2025).
+
+    −(t·G + ln K): the order of the paper's −exp(t·G)·K, without its overflow. Both terms use eval mode.
+    """
 
     t: Amount = 5e6
 
@@ -134,7 +137,10 @@ class ZCP(_Terms, BoundedProxy):
 
 @PROXIES.register("zcp-gram")
 class GramTerm(_Terms):
-    """−G."""
+    """ZCP's first term alone: how small the summed weight gradient is.
+
+    −G.
+    """
 
     def measure(self, subject: Subject) -> float:
         return -self.gram(subject)
@@ -142,7 +148,10 @@ class GramTerm(_Terms):
 
 @PROXIES.register("zcp-curvature")
 class CurvatureTerm(_Terms):
-    """−ln K."""
+    """ZCP's second term alone: how flat the loss is around the images.
+
+    −ln K.
+    """
 
     def measure(self, subject: Subject) -> float:
         return -self.log_curvature(subject)

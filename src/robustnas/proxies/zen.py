@@ -10,7 +10,9 @@ from robustnas.proxies.inspection import reinitialise, trace
 
 @PROXIES.register("zen")
 class Zen(Proxy):
-    """Algorithm 1: ln meanᵢ ‖F(x) − F(x + 0.01·x′)‖₁ + Σ over BN layers of ln √mean(running variance).
+    """How sensitive the features are to a small change of the input.
+
+    Algorithm 1: ln meanᵢ ‖F(x) − F(x + 0.01·x′)‖₁ + Σ over BN layers of ln √mean(running variance).
 
     Weights, x and x′ are drawn from N(0, 1) for each repeat. F is the last block's N×C×H×W output.
     """

@@ -18,14 +18,25 @@ Genes = tuple[int, ...]
 
 @dataclass(frozen=True)
 class Skeleton:
-    """Everything about a network but its architecture. None means the space's published value."""
+    """Everything about a network but its architecture. None means the space's published value.
+
+    Args:
+        classes: How many logits it gives.
+        image_shape: (channels, height, width).
+        cells: How many cells are stacked, in a space that has cells.
+        channels: The first width, in a space whose texts do not state it.
+        stem: DARTS only: "cifar" or "imagenet". By default, "imagenet" for sides of 128 or more.
+        auxiliary: DARTS only: whether to add the auxiliary head.
+
+    Example:
+        >>> space.graph(arch, robustnas.Skeleton(classes=4, image_shape=(1, 28, 28))).params
+    """
 
     classes: int = 10
     image_shape: Shape = (3, 32, 32)
     cells: int | None = None
     channels: int | None = None
     stem: str | None = None
-    """DARTS only: "cifar" or "imagenet". By default, "imagenet" for sides of 128 or more."""
     auxiliary: bool = False
 
     def __post_init__(self) -> None:
@@ -42,7 +53,23 @@ class Skeleton:
 
 
 class Space(Settings, abc.ABC):
-    """A set of architectures. Sampling, mutation and crossover all derive from `choices`."""
+    """A set of architectures. Sampling, mutation and crossover all derive from `choices`.
+
+    An architecture is a tuple of integer genes, and a text that `decode` and `encode` convert to and from
+    them. Fields are the space's settings. Those that change a network travel with its text.
+
+    Example:
+        >>> @robustnas.register_space("one")
+        ... class One(robustnas.Space):
+        ...     def choices(self): return [(8, 16, 32)]
+        ...     def decode(self, genes): return f"one-{genes[0]}"
+        ...     def encode(self, arch): return (int(arch.removeprefix("one-")),)
+        ...     def recognises(self, text): return text.startswith("one-")
+        ...     def graph(self, arch, skeleton):
+        ...         graph = robustnas.GraphBuilder(skeleton.image_shape)
+        ...         x = graph.relu(graph.conv(0, "conv", self.encode(arch)[0], kernel=3))
+        ...         return graph.finish(graph.classifier(x, "classifier", skeleton.classes))
+    """
 
     has_skips: ClassVar[bool] = False
     default_proxy: ClassVar[str] = "default"
@@ -55,17 +82,20 @@ class Space(Settings, abc.ABC):
         """The values that each gene may take."""
 
     @abc.abstractmethod
-    def decode(self, genes: Genes) -> str: ...
+    def decode(self, genes: Genes) -> str:
+        """The text of the architecture with these `genes`."""
 
     @abc.abstractmethod
-    def encode(self, arch: str) -> Genes: ...
+    def encode(self, arch: str) -> Genes:
+        """The genes of `arch`. Malformed text raises UsageError."""
 
     @abc.abstractmethod
     def recognises(self, text: str) -> bool:
         """Whether `text` is meant for this space, even if it is malformed."""
 
     @abc.abstractmethod
-    def graph(self, arch: str, skeleton: Skeleton) -> Graph: ...
+    def graph(self, arch: str, skeleton: Skeleton) -> Graph:
+        """The layers of `arch`, for the images, classes and size in `skeleton`."""
 
     def tidy(self, text: str) -> str:
         """`text` as the space prints it. Malformed text raises UsageError."""
@@ -118,17 +148,17 @@ class Space(Settings, abc.ABC):
 
 
 def set_skips(
-    genes: Genes, places: range, skip: int, others: list[int], count: int, rng: np.random.Generator
+    genes: Genes, positions: range, skip: int, others: list[int], count: int, rng: np.random.Generator
 ) -> Genes:
-    """Change as few of the genes at `places` as will leave `count` of them equal to `skip`."""
-    check_range("The number of skips", count, 0 if others else len(places), len(places))
+    """Change as few of the genes at `positions` as will leave `count` of them equal to `skip`."""
+    check_range("The number of skips", count, 0 if others else len(positions), len(positions))
     changed = list(genes)
-    order = [int(place) for place in rng.permutation(places)]
-    skipping = [place for place in order if genes[place] == skip]
-    for place in skipping[count:]:
-        changed[place] = int(rng.choice(others))
-    for place in [place for place in order if genes[place] != skip][: max(count - len(skipping), 0)]:
-        changed[place] = skip
+    order = [int(index) for index in rng.permutation(positions)]
+    skipping = [index for index in order if genes[index] == skip]
+    for index in skipping[count:]:
+        changed[index] = int(rng.choice(others))
+    for index in [index for index in order if genes[index] != skip][: max(count - len(skipping), 0)]:
+        changed[index] = skip
     return tuple(changed)
 
 

@@ -26,8 +26,8 @@ def _conv_norm(
 
 def _resnet18(graph: GraphBuilder) -> int:
     x = graph.relu(_conv_norm(graph, 0, "stem", 64, 3))
-    for place, width in enumerate((64, 64, 128, 128, 256, 256, 512, 512)):
-        name, stride = f"blocks.{place}", 1 if width == graph.shape(x)[0] else 2
+    for index, width in enumerate((64, 64, 128, 128, 256, 256, 512, 512)):
+        name, stride = f"blocks.{index}", 1 if width == graph.shape(x)[0] else 2
         branch = graph.relu(_conv_norm(graph, x, f"{name}.first", width, 3, stride))
         branch = _conv_norm(graph, branch, f"{name}.second", width, 3)
         if stride > 1:
@@ -47,9 +47,9 @@ def _densenet121(graph: GraphBuilder) -> int:
             x = graph.pool(
                 activated_conv(x, f"stages.{stage}.entry", graph.shape(x)[0] // 2, 1), "avg_pool", 2, 2
             )
-        for place in range(depth):
-            narrow = activated_conv(x, f"stages.{stage}.{place}.first", 4 * growth, 1)
-            x = graph.concat([activated_conv(narrow, f"stages.{stage}.{place}.second", growth, 3), x])
+        for index in range(depth):
+            narrow = activated_conv(x, f"stages.{stage}.{index}.first", 4 * growth, 1)
+            x = graph.concat([activated_conv(narrow, f"stages.{stage}.{index}.second", growth, 3), x])
         graph.end_block(x)
     return graph.relu(graph.norm(x, "norm"))
 
@@ -57,8 +57,8 @@ def _densenet121(graph: GraphBuilder) -> int:
 def _vgg19(graph: GraphBuilder) -> int:
     x = 0
     for stage, (width, depth) in enumerate(((64, 2), (128, 2), (256, 4), (512, 4), (512, 4))):
-        for place in range(depth):
-            x = graph.relu(_conv_norm(graph, x, f"stages.{stage}.{place}", width, 3, bias=True))
+        for index in range(depth):
+            x = graph.relu(_conv_norm(graph, x, f"stages.{stage}.{index}", width, 3, bias=True))
         x = graph.end_block(graph.pool(x, "max_pool", 2, 2))
     return x
 
@@ -67,8 +67,8 @@ def _mobilenet_v2(graph: GraphBuilder) -> int:
     stages = (16, 1, 1), (24, 2, 1), (32, 3, 2), (64, 4, 2), (96, 3, 1), (160, 3, 2), (320, 1, 1)
     x = graph.relu(_conv_norm(graph, 0, "stem", 32, 3))
     for stage, (width, depth, first_stride) in enumerate(stages):
-        for place in range(depth):
-            name, stride = f"stages.{stage}.{place}", 1 if place else first_stride
+        for index in range(depth):
+            name, stride = f"stages.{stage}.{index}", 1 if index else first_stride
             y = graph.relu(_conv_norm(graph, x, f"{name}.expand", graph.shape(x)[0] * (6 if stage else 1)))
             y = graph.relu(
                 graph.norm(graph.depthwise(y, f"{name}.filter.conv", 3, stride), f"{name}.filter.bn")
@@ -83,8 +83,8 @@ def _mobilenet_v2(graph: GraphBuilder) -> int:
 
 def _googlenet(graph: GraphBuilder) -> int:
     def chain(x: int, name: str, *layers: tuple[int, int]) -> int:
-        for place, (width, kernel) in enumerate(layers):
-            x = graph.relu(_conv_norm(graph, x, f"{name}.{place}", width, kernel, bias=True))
+        for index, (width, kernel) in enumerate(layers):
+            x = graph.relu(_conv_norm(graph, x, f"{name}.{index}", width, kernel, bias=True))
         return x
 
     inceptions = (
@@ -99,14 +99,14 @@ def _googlenet(graph: GraphBuilder) -> int:
         (384, 192, 384, 48, 128, 128),
     )
     x = chain(0, "stem", (192, 3))
-    for place, (point, narrow3, wide3, narrow5, wide5, pooled) in enumerate(inceptions):
-        if place in (2, 7):
+    for index, (point, narrow3, wide3, narrow5, wide5, pooled) in enumerate(inceptions):
+        if index in (2, 7):
             x = graph.pool(x, "max_pool", 3, 2)
         branches = [
-            chain(x, f"blocks.{place}.point", (point, 1)),
-            chain(x, f"blocks.{place}.single", (narrow3, 1), (wide3, 3)),
-            chain(x, f"blocks.{place}.double", (narrow5, 1), (wide5, 3), (wide5, 3)),
-            chain(graph.pool(x, "max_pool", 3), f"blocks.{place}.pooled", (pooled, 1)),
+            chain(x, f"blocks.{index}.point", (point, 1)),
+            chain(x, f"blocks.{index}.single", (narrow3, 1), (wide3, 3)),
+            chain(x, f"blocks.{index}.double", (narrow5, 1), (wide5, 3), (wide5, 3)),
+            chain(graph.pool(x, "max_pool", 3), f"blocks.{index}.pooled", (pooled, 1)),
         ]
         x = graph.end_block(graph.concat(branches))
     return x

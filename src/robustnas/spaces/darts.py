@@ -65,7 +65,10 @@ def with_distinct_inputs(genes: Genes, rng: np.random.Generator) -> Genes:
 
 @SPACES.register("darts")
 class Darts(Space):
-    """With four nodes, the genes are the 32 integers of ES-CRNA-ME's Section 3.1."""
+    """DARTS networks: a normal cell and a reduction cell, stacked.
+
+    With four nodes, the genes are the 32 integers of ES-CRNA-ME's Section 3.1.
+    """
 
     has_skips: ClassVar[bool] = True
     default_proxy: ClassVar[str] = "log-params"

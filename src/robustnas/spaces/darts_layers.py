@@ -21,11 +21,11 @@ class CellBuilder:
             older = graph.relu_conv_norm(older, f"{name}.preprocess0", width, affine=affine)
         states = [older, graph.relu_conv_norm(newer, f"{name}.preprocess1", width, affine=affine)]
         terms: list[int] = []
-        for place, (operation, source, target) in enumerate(cell.wiring()):
-            edge = f"{name}.edges.{source}_{target}.{operation}" if self.shared else f"{name}._ops.{place}"
+        for index, (operation, source, target) in enumerate(cell.wiring()):
+            edge = f"{name}.edges.{source}_{target}.{operation}" if self.shared else f"{name}._ops.{index}"
             term = self._operation(operation, states[source], edge, stride if source < 2 else 1)
             terms.append(term if term == states[source] or operation == "none" else graph.drop_path(term))
-            if place % 2:
+            if index % 2:
                 states.append(graph.add(terms[-2:]))
         return graph.concat([states[state] for state in cell.concat])
 
@@ -75,13 +75,13 @@ def darts_graph(genotype: Genotype, skeleton: Skeleton, *, shared: bool = False)
     else:
         older = newer = graph.norm(graph.conv(0, "stem.0", 3 * width, 3), "stem.1")
     builder, auxiliary = CellBuilder(graph, shared=shared), None
-    for place in range(cells):
-        reduces = place in (cells // 3, 2 * cells // 3)
+    for index in range(cells):
+        reduces = index in (cells // 3, 2 * cells // 3)
         width *= 1 + reduces
         cell = genotype.reduce if reduces else genotype.normal
-        output = builder.cell(f"cells.{place}", cell, older, newer, width, 1 + reduces)
+        output = builder.cell(f"cells.{index}", cell, older, newer, width, 1 + reduces)
         older, newer = newer, graph.end_block(output)
-        if skeleton.auxiliary and place == 2 * cells // 3:
+        if skeleton.auxiliary and index == 2 * cells // 3:
             auxiliary = _auxiliary_head(graph, newer, skeleton.classes, imagenet)
     return graph.finish(graph.classifier(newer, "classifier", skeleton.classes), auxiliary)
 

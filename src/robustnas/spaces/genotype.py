@@ -36,7 +36,7 @@ class Cell(NamedTuple):
         return cls(tuple(edges), tuple(range(2, 2 + len(edges) // 2)))
 
     def wiring(self) -> list[tuple[str, int, int]]:
-        return [(operation, source, 2 + place // 2) for place, (operation, source) in enumerate(self.edges)]
+        return [(operation, source, 2 + index // 2) for index, (operation, source) in enumerate(self.edges)]
 
 
 class Genotype(NamedTuple):
@@ -54,17 +54,17 @@ def checked_cell(name: str, edges: Any, concat: Any = None) -> Cell:
     """Validate one cell's fields. Without `concat`, every node is concatenated."""
     if not isinstance(edges, list) or not edges or len(edges) % 2 or len(edges) > 2 * limits.NODES:
         raise UsageError(f"The {name} cell must list two edges a node, for 1 to {limits.NODES} nodes.")
-    for place, edge in enumerate(edges):
+    for index, edge in enumerate(edges):
         if not (isinstance(edge, list) and [type(part) for part in edge] == [str, int]):
             raise UsageError(
-                f"Write edge {place} of the {name} cell as ('operation', input), not {excerpt(edge)}."
+                f"Write edge {index} of the {name} cell as ('operation', input), not {excerpt(edge)}."
             )
         if edge[0] not in OPERATIONS:
             raise unknown("operation", edge[0], PLAIN_OPERATIONS)
-        if not 0 <= edge[1] < 2 + place // 2:
+        if not 0 <= edge[1] < 2 + index // 2:
             raise UsageError(
-                f"Edge {place} of the {name} cell reads a state that does not exist yet. "
-                f"Its input must be between 0 and {1 + place // 2}."
+                f"Edge {index} of the {name} cell reads a state that does not exist yet. "
+                f"Its input must be between 0 and {1 + index // 2}."
             )
     cell = Cell.of([(operation, source) for operation, source in edges])
     if concat is None:

@@ -19,7 +19,10 @@ _NONE, _SKIP, _POOL = 0, 1, 4
 
 @SPACES.register("nb201")
 class NB201(Space):
-    """`cells` counts the cells of each of the three stages."""
+    """NAS-Bench-201's 15,625 networks, each made from one cell of six edges.
+
+    `cells` counts the cells of each of the three stages.
+    """
 
     has_skips: ClassVar[bool] = True
     default_proxy: ClassVar[str] = "path-capacity"

@@ -113,7 +113,9 @@ _DEPTHS, _GROWTHS = slice(8, 12), slice(12, 15)
 
 @SPACES.register("residual")
 class ResidualNets(Space):
-    """Each setting lists the values to search. `cells` and `channels` do not apply.
+    """Residual networks that train fast and export well, at any size.
+
+    Each setting lists the values to search. `cells` and `channels` do not apply.
 
     The genes are the stem, pool, number of stages, block, activation, gate, head and first width, then
     four depths and three growths. A text may lie off this grid, and is then encoded as its nearest point.
@@ -136,7 +138,11 @@ class ResidualNets(Space):
         *(100, 125, 150, 175, 185, 200),
     )
     """Each later stage's width, as a percentage of the one before. It is rounded to a multiple of 4."""
-    blocks: Annotated[tuple[Literal["basic", "bottleneck", "depthwise"], ...], *_Choices] = BLOCKS  # type: ignore[assignment]
+    blocks: Annotated[tuple[Literal["basic", "bottleneck", "depthwise"], ...], *_Choices] = (
+        "basic",
+        "bottleneck",
+        "depthwise",
+    )
     activations: Annotated[tuple[Literal["relu", "silu", "gelu"], ...], *_Choices] = ("relu", "silu", "gelu")
     se: Annotated[tuple[Annotated[int, Field(ge=0, le=1)], ...], *_Choices] = (0, 1)
     heads: Annotated[tuple[Annotated[int, Field(ge=1, le=_LARGEST_HEAD)], ...], *_Choices] = (1, 2, 3)
@@ -200,9 +206,9 @@ class ResidualNets(Space):
         largest = tuple(map(max, choices))
         varied = [(_STEM, _POOL), (_STAGES, _HEAD), (_BLOCK,), (_ACTIVATION,)]
         archs = []
-        for places in varied:
-            for values in itertools.product(*(choices[place] for place in places)):
-                changed = dict(zip(places, values, strict=True))
+        for positions in varied:
+            for values in itertools.product(*(choices[index] for index in positions)):
+                changed = dict(zip(positions, values, strict=True))
                 archs.append(self.decode(tuple(changed.get(*gene) for gene in enumerate(largest))))
         return archs
 

@@ -48,7 +48,10 @@ def _parse(text: str) -> Description:
 
 @SPACES.register("wrn")
 class WideResNets(Space):
-    """The space of Huang et al.'s RobustResNet study. `channels` is the base width; `cells` has no effect."""
+    """Wide residual networks with a depth and a width for each of three stages.
+
+    The space of Huang et al.'s RobustResNet study. `channels` is the base width; `cells` has no effect.
+    """
 
     depths: _Sizes = (2, 3, 4, 5, 7, 9, 11)
     widths: _Sizes = (4, 6, 8, 10, 12, 14, 16, 20)
