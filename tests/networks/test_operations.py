@@ -105,7 +105,6 @@ class Flattening(robustnas.Operation):
         (lambda g: g.apply(Softsign(), 0, 0), "one shape an input"),
         (lambda g: g.apply(Gated(), 0), "need a name"),
         (lambda g: g.add([0, g.average_to(0, 1)]), "4×6×6 and 4×1×1"),
-        (lambda g: g.add([0, g.zero(0, 2)]), "one shape"),
         (lambda g: g.add([]), "none"),
         (lambda g: g.concat([0, g.pool(0, "max_pool", 3, 2)]), "one H×W"),
         (lambda g: g.multiply(0, g.conv(0, "a", 2)), "equal, or 1"),

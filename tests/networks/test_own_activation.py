@@ -25,7 +25,12 @@ def test_the_example_trains_is_attacked_saves_and_exports(tmp_path, monkeypatch)
 def test_a_residual_network_of_odd_size_exports_to_onnx(tmp_path):
     onnxruntime = pytest.importorskip("onnxruntime")
     arch, shape = "Residual(depths=[1, 1], widths=[4, 8], se=1, head=3, pool=2)", (1, 53, 35)
-    model, images = robustnas.build(arch, image_shape=shape).eval(), torch.linspace(0, 1, 5565).view(3, *shape)
-    session = onnxruntime.InferenceSession(robustnas.export(model, tmp_path / "m.onnx", image_shape=shape).path)
+    model, images = (
+        robustnas.build(arch, image_shape=shape).eval(),
+        torch.linspace(0, 1, 5565).view(3, *shape),
+    )
+    session = onnxruntime.InferenceSession(
+        robustnas.export(model, tmp_path / "m.onnx", image_shape=shape).path
+    )
     (logits,) = session.run(None, {session.get_inputs()[0].name: images.numpy()})
     torch.testing.assert_close(torch.from_numpy(logits), model(images), atol=1e-5, rtol=1e-4)

@@ -61,10 +61,7 @@ class GraphBuilder:
 
     def shape(self, x: int) -> Shape:
         """The C×H×W of layer `x`'s output."""
-        try:
-            return self.layers[x].shape
-        except (IndexError, TypeError):
-            raise UsageError(f"{x!r} is not a layer. Pass 0, or what this builder returned.") from None
+        return self._layer(x).shape
 
     def apply(self, operation: Operation, *inputs: int, name: str = "") -> int:
         """Any `operation`, your own included, on the layers `inputs`. One with weights needs a `name`."""
@@ -181,9 +178,8 @@ class GraphBuilder:
         return self.apply(AdaptivePool(side, (height, width)), x)
 
     def add(self, terms: Sequence[int]) -> int:
-        """The sum of `terms`, which have one shape."""
-        _describe(_ADD, *map(self.shape, terms))  # terms of zero must fit too
-        live = [x for x in terms if type(self.layers[x].operation) is not Zero] or [terms[0]]
+        """The sum of `terms`, which have one shape. Those that `zero` made are left out."""
+        live = [x for x in terms if self._layer(x).kind != "zero"] or list(terms[:1])
         return live[0] if len(live) == 1 else self.apply(_ADD, *live)
 
     def multiply(self, x: int, gate: int) -> int:
@@ -218,7 +214,7 @@ class GraphBuilder:
 
     def end_block(self, x: int) -> int:
         """Mark `x` as a block's output, for the proxies that compare blocks."""
-        self.shape(x)
+        self._layer(x)
         self.blocks.append(x)
         return x
 
@@ -230,6 +226,12 @@ class GraphBuilder:
                     f"Logits must be C×1×1, not {shown(self.shape(head))}. End with classifier()."
                 )
         return Graph(tuple(self.layers), output, tuple(self.blocks), auxiliary)
+
+    def _layer(self, x: int) -> Layer:
+        try:
+            return self.layers[x]
+        except (IndexError, TypeError):
+            raise UsageError(f"{x!r} is not a layer. Pass 0, or what this builder returned.") from None
 
     def _check_sharing(self, first: Layer, layer: Layer) -> None:
         same_channels = not layer.name or self.shape(first.inputs[0])[0] == self.shape(layer.inputs[0])[0]
