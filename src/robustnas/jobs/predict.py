@@ -69,10 +69,11 @@ def predict(options: PredictOptions) -> PredictResult:
 @torch.no_grad()
 def _classified(paths: list[str], model: Model, device: torch.device) -> list[Prediction]:
     assert model.image_shape is not None
+    scale = model.record.scale if model.record else None
     pixels, found = {}, {}
     for path in paths:
         try:
-            pixels[path] = decode(path, model.image_shape, cropped=model.cropped)
+            pixels[path] = decode(path, model.image_shape, cropped=model.cropped, scale=scale)
         except UnreadablePictureError as error:
             found[path] = Prediction(path, error=str(error))
     if pixels:

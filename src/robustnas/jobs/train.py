@@ -17,10 +17,11 @@ from robustnas.core.progress import log
 from robustnas.core.results import Result
 from robustnas.core.settings import split_names
 from robustnas.data.dataset import Dataset
-from robustnas.data.loading import load_data
 from robustnas.evaluation.streaming import evaluate_split, first_images, weights_digest
 from robustnas.execution.resources import Resources
 from robustnas.models.finished import Finished, finished_model
+from robustnas.models.model import record_of
+from robustnas.models.own_data import data_for
 from robustnas.models.starting import StartingPoint, starting_point
 from robustnas.models.trainable import Trainable
 from robustnas.options.base import job
@@ -90,11 +91,13 @@ def train(options: TrainOptions) -> TrainResult:
             "To go on from its weights, give it as --init."
         )
         log.warning(cautions[-1])
-    shape = start.image_shape
-    dataset = load_data(
+    dataset = data_for(
         options.data,
-        image_size=options.image_size or (shape and shape[1:]),
-        image_channels=shape and shape[0],
+        record_of(start.earlier),
+        start.image_shape,
+        start.cropped,
+        options.image_size,
+        options.out,
     )
     if start.origin == "architecture" and earlier is None:
         check_sizes([start.name], options.cells, options.channels, dataset.image_shape)
@@ -186,7 +189,7 @@ def train_model(
         )
         result = _result(model, out, finished.history, network.cpu(), measured)
         said = [*(warnings or ()), *result.warnings, *measured.warnings, *cautions]
-        said += [f"Skipped {cause}." for cause in dataset.skipped]
+        said += dataset.warnings
         if finished.untraced:
             said.append(
                 f"{result.model} holds weights alone, because {finished.untraced}. To use them, give the "

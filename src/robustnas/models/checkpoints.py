@@ -15,8 +15,9 @@ from torch import Tensor, nn
 
 from robustnas.core.errors import UsageError, first_line, some
 from robustnas.models.architectures import model_file_in
+from robustnas.models.model import card_in
 from robustnas.networks.weights import State, file_start, load_strictly, read_safetensors
-from robustnas.spaces.saved import ModelCard, card_from
+from robustnas.spaces.saved import ModelCard
 
 _USUAL_KEYS = ("state_dict", "model_state_dict", "model", "net")
 _AVERAGED = re.compile(r"(?<![a-z])(ema|swa|avg|averaged?|shadow)(?![a-z])", re.IGNORECASE)
@@ -67,7 +68,7 @@ class Checkpoint:
             path = model_file_in(path)
         if file_start(path)[8:9] == b"{" or path.suffix == ".safetensors":
             tensors, details = read_safetensors(path)
-            return cls(str(path), tensors, key, card_from(details, path) if "card" in details else None)
+            return cls(str(path), tensors, key, card_in(details, path) if "card" in details else None)
         tensors = dict(_flattened(_unpickled(path)))
         if not tensors:
             raise UsageError(

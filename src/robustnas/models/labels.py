@@ -10,8 +10,8 @@ import numpy as np
 
 from robustnas.core.errors import UsageError, excerpt, some
 from robustnas.core.sheets import read_text
+from robustnas.data.classes import match_classes
 from robustnas.data.dataset import Dataset, Split
-from robustnas.data.decoded import label_key
 from robustnas.models.architectures import is_path
 from robustnas.models.model import Model
 
@@ -20,11 +20,6 @@ ClassNames = str | Path | Sequence[str] | Mapping[str, int]
 
 _WORDNET_ID = re.compile(r"n\d{8}")
 _NUMBERED_LINE = re.compile(r"(\d+)\s*[\s:,;]\s*(\S.*)")
-
-
-def match_classes(names: Sequence[str], known: Sequence[str]) -> list[int | None]:
-    keys = [label_key(name) for name in known]
-    return [keys.index(label_key(name)) if label_key(name) in keys else None for name in names]
 
 
 def read_class_names(given: ClassNames) -> list[str]:
@@ -85,7 +80,7 @@ def labelling(model: Model, dataset: Dataset) -> Labelling:
         return Labelling(dataset.test, theirs, [note], _order_warnings(dataset))
     outputs = _outputs_of(theirs, own)
     if None not in outputs and len(set(outputs)) == len(outputs):
-        notes = [] if model.card else [f"The model's classes are, in order: {some(own, 12)}."]
+        notes = [] if model.normalises else [f"The model's classes are, in order: {some(own, 12)}."]
         return Labelling(replace(dataset.test, labels=np.array(outputs)[dataset.test.labels]), own, notes, [])
     if len(own) == len(theirs) and (_are_positions(own) or _are_positions(theirs)):
         warning = (
@@ -128,7 +123,8 @@ def _are_positions(names: list[str]) -> bool:
 
 
 def _order_warnings(dataset: Dataset) -> list[str]:
-    if sorted(dataset.classes) == dataset.classes:
+    """Only folders are at risk: arrays and label files of numbers carry their own order."""
+    if sorted(dataset.classes) == dataset.classes or "a folder" not in dataset.layout:
         return []
     return [
         f"torchvision's ImageFolder would order these classes as {some(sorted(dataset.classes), 8)}, not "

@@ -8,7 +8,9 @@ from typing import Any
 from torch import nn
 
 from robustnas.core.errors import UsageError
+from robustnas.core.files import jsonable
 from robustnas.core.seeds import digest
+from robustnas.data.record import DataRecord
 from robustnas.models.adapter import blaming, unwrapped
 from robustnas.models.traced import Traced, trace
 from robustnas.networks.graph import Shape
@@ -34,43 +36,58 @@ class Model:
     warnings: list[str] = field(default_factory=list)
     normalises: bool = False
     """Whether it is known to take [0, 1] images as they are."""
+    record: DataRecord | None = None
+    """What it remembers of its data."""
+    source: dict[str, str] | None = None
+    """Of an ONNX file: the `path` from it to the model that was exported, and a digest of its `weights`."""
 
     @classmethod
     def of(cls, module: nn.Module, card: ModelCard | None, code: str = "") -> "Model":
         if card is None:
             return cls(module, code=code)
-        return cls(module, card.skeleton.image_shape, card.classes, card.cropped, card, code, normalises=True)
+        known = card.skeleton.image_shape, card.classes, card.cropped
+        return cls(module, *known, card, code, normalises=True, record=record_of(card))
 
     @classmethod
     def described(cls, module: nn.Module, details: Mapping[str, Any], path: Path) -> "Model":
         """An exported model, with the details that were stored in its file."""
-        shape = details.get("image_shape")
-        card = card_from(details, path) if details.get("card") else None
-        known = tuple(shape) if shape else None, details.get("classes"), details.get("cropped", False)
+        shape, ours = details.get("image_shape"), "cropped" in details
+        record = DataRecord(**details["data"]) if details.get("data") else None
         return cls(
             module,
-            *known,
-            card,
-            details.get("code", ""),
-            [],
-            details.get("warnings", []),
-            "cropped" in details,
+            tuple(shape) if shape else None,
+            details.get("classes"),
+            details.get("cropped", False),
+            code=details["code"],
+            warnings=details.get("warnings", []),
+            normalises=ours,
+            record=DataRecord.of_old_model(path) if ours and "data" not in details else record,
+            source=details.get("source"),
         )
 
     def details(self) -> dict[str, Any]:
         """What an export stores, for `described`."""
-        card = self.card and replace(self.card, training={})
         return {
             "classes": self.classes,
             "image_shape": self.image_shape,
             "cropped": self.cropped,
-            "card": card,
+            "data": self.record,
         }
 
     def identity(self) -> dict[str, str]:
         """What a stored figure must match to be reused."""
         tensors = dict(self.module.named_parameters()) | dict(self.module.named_buffers())
         return {"weights": tensors_digest(tensors)[:16], "code": self.code}
+
+
+def record_of(card: ModelCard | None) -> DataRecord | None:
+    return DataRecord(**card.data) if card and card.data else None
+
+
+def card_in(details: Mapping[str, Any], path: Path) -> ModelCard:
+    """A card of the first release has no record of its data, and gets what its folder can tell."""
+    card = card_from(details, path)
+    return card if "data" in details["card"] else replace(card, data=jsonable(DataRecord.of_old_model(path)))
 
 
 def remember(module: nn.Module, card: ModelCard | None) -> nn.Module:
@@ -93,20 +110,16 @@ def outside_model_bytes(module: nn.Module, card: ModelCard) -> bytes:
     return tensor_file_bytes(state, "model", {"card": card, **details})
 
 
-class UntracedError(UsageError):
-    """A model file has weights, but cannot be opened without the user's code."""
-
-
 def read_model_file(path: Path) -> Model:
     """Any model that was trained here, in eval mode. Reading it runs no code."""
     state, details = read_tensor_file(path, "model")
-    card = card_from(details, path)
+    card = card_in(details, path)
     if card.origin == "architecture":
         network = network_from(state, card, path)
         return Model.of(network, card, card.arch)
     if "trace" not in details:
         name = "file.py:factory" if card.origin == "module" else card.arch
-        raise UntracedError(
+        raise UsageError(
             f"{path} holds weights alone, because {details.get('untraced')}. Give the model as {name}, "
             "with this file as --weights, or as --init to train it."
         )

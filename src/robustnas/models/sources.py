@@ -13,7 +13,9 @@ from robustnas.core.errors import UsageError, excerpt
 from robustnas.core.isolation import call_for_logits, evaluating, placement, seeded
 from robustnas.core.progress import log
 from robustnas.data.dataset import Dataset
-from robustnas.data.loading import Data, load_data
+from robustnas.data.evaluation import EvaluationData, load_for_evaluation
+from robustnas.data.loading import Data
+from robustnas.data.record import DataRecord
 from robustnas.models.adapter import Adapter, Normalisation, blaming, copy_of, normalisation_from, unwrapped
 from robustnas.models.adapter import Channels as Channels
 from robustnas.models.architectures import is_path, model_file_in, resolve_arch, skeleton_for
@@ -24,14 +26,14 @@ from robustnas.models.hub import read_pretrained, repository_of
 from robustnas.models.labels import ClassNames, read_class_names
 from robustnas.models.labels import labelled_for as labelled_for
 from robustnas.models.model import Model as Model
-from robustnas.models.model import card_of, read_model_file, remember
+from robustnas.models.model import card_of, read_model_file, record_of, remember
 from robustnas.models.onnx_files import read_onnx
 from robustnas.models.pt2 import read_pt2
 from robustnas.models.starting import Anything
 from robustnas.networks.network import Network
 from robustnas.runs.folder import MODEL
 from robustnas.spaces.base import Skeleton
-from robustnas.spaces.catalogue import build_network
+from robustnas.spaces.catalogue import build_network, check_sizes
 
 
 @dataclass(frozen=True)
@@ -104,7 +106,8 @@ class ModelSource:
             model = Model.described(*read_onnx(path), path)
         else:
             model = read_model_file(path)
-        if self.cells is not None or self.channels is not None:
+        built = (model.card.skeleton.cells, model.card.skeleton.channels) if model.card else (None, None)
+        if self.cells not in (None, built[0]) or self.channels not in (None, built[1]):
             raise UsageError(f"{self.label} has a size of its own. Leave out --cells and --channels.")
         return self._finished(model, checkpoint, given, device)
 
@@ -118,6 +121,7 @@ class ModelSource:
             raise UsageError(
                 f"{excerpt(self.label)} is an untrained architecture. Give its --weights, or train it."
             )
+        check_sizes([arch], self.cells, self.channels, dataset.image_shape)
         checkpoint = Checkpoint.read(self.weights)
         names = self._class_names() or (checkpoint.card.classes if checkpoint.card else dataset.classes)
         skeleton = replace(
@@ -128,6 +132,13 @@ class ModelSource:
         )
         model = Model(build_network(arch, skeleton, seed=0), dataset.image_shape, code=arch)
         return self._finished(model, checkpoint, normalisation_from(self.mean, self.std), device)
+
+    def record(self) -> DataRecord | None:
+        """What --weights remember of their data, if they were trained here."""
+        is_ours = self.weights is not None and (
+            Path(self.weights).is_dir() or Path(self.weights).suffix == ".safetensors"
+        )
+        return record_of(Checkpoint.read(str(self.weights)).card) if is_ours else None
 
     def _path(self) -> Path | None:
         if isinstance(self.name, str | Path):
@@ -173,7 +184,7 @@ def _with_weights(model: Model, checkpoint: Checkpoint) -> Model:
     return replace(model, notes=[*model.notes, *found.notes], warnings=[*model.warnings, *found.warnings])
 
 
-def count_outputs(model: Model, label: str, images: torch.Tensor) -> int:
+def check_runs(model: Model, label: str, images: torch.Tensor) -> None:
     """Run the model once, so that one which cannot take these images is refused with the cause."""
     with (
         blaming(
@@ -192,23 +203,40 @@ def count_outputs(model: Model, label: str, images: torch.Tensor) -> int:
             f"{excerpt(label)} has {logits.shape[1]} outputs, but {len(model.classes)} class names. "
             "Give --classes one name an output, in order."
         )
-    return logits.shape[1]
 
 
 def open_models(
-    sources: Sequence[ModelSource], data: Data, image_size: int | str | None, device: torch.device
-) -> tuple[list[Model], Dataset]:
-    """The models, and the data at the size that they were built for."""
+    sources: Sequence[ModelSource],
+    data: Data | None,
+    image_size: int | str | None,
+    device: torch.device,
+    *,
+    split: str | None = None,
+    images: int | None = None,
+    out: str | Path | None = None,
+) -> tuple[list[Model], EvaluationData]:
+    """The models, and the images to attack at the size that they were built for, as the data's `test`."""
     stored = [source.stored(device) for source in sources]
-    shape = next((model.image_shape for model in stored if model and model.image_shape), None)
-    dataset = load_data(
-        data, image_size=image_size or (shape and shape[1:]), image_channels=shape and shape[0]
+    first = next((model for model in stored if model and model.image_shape), Model(nn.Identity()))
+    shape = first.image_shape
+    records = [
+        model.record if model else source.record() for model, source in zip(stored, sources, strict=True)
+    ]
+    dataset = load_for_evaluation(
+        data,
+        sorted(filter(None, records), key=lambda record: record.name is None),  # an ONNX file knows least
+        split=split,
+        images=images,
+        image_size=image_size or (shape and shape[1:]),
+        image_channels=shape and shape[0],
+        cropped=first.cropped,
+        out=out,
     )
     models = [
         model or source.for_data(dataset, device) for model, source in zip(stored, sources, strict=True)
     ]
     for model, source in zip(models, sources, strict=True):
-        count_outputs(model, source.label, dataset.test.subset(slice(2)).tensors(device)[0])
+        check_runs(model, source.label, dataset.test.subset(slice(2)).tensors(device)[0])
     return models, dataset
 
 
@@ -240,7 +268,7 @@ def shaped_model(source: ModelSource, shape: str | Sequence[int] | None, device:
             f"{source.label} does not record its image size. Give it as --image-shape 3x32x32, or in "
             "Python as image_shape=(3, 32, 32)."
         )
-    count_outputs(model, source.label, torch.zeros(2, *model.image_shape, device=device))
+    check_runs(model, source.label, torch.zeros(2, *model.image_shape, device=device))
     return model
 
 

@@ -9,14 +9,15 @@ from torch import Tensor, nn
 from torch.utils.flop_counter import FlopCounterMode
 
 from robustnas.core.errors import UsageError
+from robustnas.core.files import jsonable
 from robustnas.core.isolation import logits_of, seeded
+from robustnas.data.classes import match_classes
 from robustnas.data.dataset import Dataset
+from robustnas.data.record import DataRecord
 from robustnas.models.adapter import Adapter, blaming, copy_of, unwrapped
-from robustnas.models.checkpoints import Checkpoint
 from robustnas.models.factories import Factory, module_digest
 from robustnas.models.heads import head_names, resize_head, with_new_head
-from robustnas.models.labels import match_classes
-from robustnas.models.model import Model, outside_model_bytes, remember
+from robustnas.models.model import Model, outside_model_bytes, record_of, remember
 from robustnas.models.starting import Anything, StartingPoint, starting_point
 from robustnas.models.starting import takes_size as takes_size
 from robustnas.networks.weights import State, load_strictly, tensors_digest
@@ -43,7 +44,10 @@ class Trainable:
         """Raises a UsageError if an outside model or the starting weights do not suit the data."""
         skeleton = Skeleton(len(dataset.classes), dataset.image_shape, *start.size)
         mean, std = start.normalisation or (None, None)
-        card = ModelCard(start.name, skeleton, dataset.classes, mean, std, dataset.cropped, start.origin)
+        record = jsonable(DataRecord.of(dataset).after(record_of(start.earlier)))
+        card = ModelCard(
+            start.name, skeleton, dataset.classes, mean, std, dataset.cropped, start.origin, record
+        )
         made = cls(start, card)
         if made.outside or start.init is not None:
             made._facts  # noqa: B018
@@ -82,10 +86,6 @@ class Trainable:
         if self.outside or self.pretrained or self.card.mean is not None:
             return self
         return replace(self, card=replace(self.card, mean=mean, std=std))
-
-    def starting_from(self, state: State) -> "Trainable":
-        """With other starting weights of the same network."""
-        return replace(self, start=replace(self.start, init=Checkpoint("an earlier stage", state)))
 
     def identity(self) -> dict[str, object]:
         """For a run folder's settings: the architecture, or else the code, and any starting weights."""

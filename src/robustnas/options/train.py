@@ -11,6 +11,7 @@ from robustnas.options.base import option
 from robustnas.options.outside import Normalisation
 
 if TYPE_CHECKING:
+    from robustnas.data.loading import Data
     from robustnas.models.starting import Anything
     from robustnas.training.recipes import Recipe
 
@@ -48,6 +49,7 @@ class TrainOptions(
         shown_default="the model of --init",
     )
     out: str | Path | None = option(default=None, required=True)
+    data: Data | None = option(default=None, shown_default="that of --init, or else fashion-mini")  # type: ignore[assignment]
     init: Anything | None = option(
         "Start from the weights of a finished run, or of a checkpoint. New classes get a new head.",
         default=None,

@@ -32,6 +32,8 @@ class ModelCard:
     std: list[float] | None = None
     cropped: bool = False
     origin: Origin = "architecture"
+    data: dict[str, Any] | None = field(default=None, repr=False)
+    """A `DataRecord`: where its data is, its pixel scale, and the hashes of the pictures that it saw."""
     training: dict[str, Any] = field(default_factory=dict)
     """What `train` recorded: a digest of its settings, the radius, and each epoch's figures."""
 
