@@ -230,7 +230,7 @@ def test_list(cli):
         ("search --out TRAINED", "holds the results of `train`"),
         (f"train {DISCONNECTED} --out OUT", "disconnected"),
         ("train darts_v2 --eps 8 --out OUT", "8/255"),
-        ("evaluate TRAINED", "data that it was trained for"),
+        ("evaluate TRAINED --data fashion-mini", "data that it was trained for"),
         ("evaluate darts_v2", "--weights"),
         ("evaluate TRAINED --attacks fgsm --suite quick", "not both"),
         ("export TRAINED --out m.txt", ".onnx or .pt2"),

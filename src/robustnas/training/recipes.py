@@ -164,6 +164,8 @@ RECIPES: dict[str, dict[str, Any]] = {
         "shift": 0.0625,
         "selection": "balanced",
         "validation_images": 500,
+        "recover": True,
+        "cpu_bfloat16": True,
     },
     "n-fgsm": {**_FAST, "objective": "n-fgsm", "epochs": 30, "lr": 0.2, "schedule": "cyclic", "warmup": 0.5},
     "pgd": {},
