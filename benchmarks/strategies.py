@@ -1,43 +1,68 @@
 """Each strategy's mean regret on a table: how many points its best network lies below the table's."""
 
+import functools
+
 import numpy as np
 import scipy.stats
 import torch
 
 from benchmarks.common import parser, print_table
 from robustnas.core.devices import torch_threads
+from robustnas.core.records import Request
 from robustnas.core.seeds import derive_rng
 from robustnas.evaluators.table import TableMeasurer
 from robustnas.proxies.base import PROXIES
-from robustnas.spaces.base import SPACES, Skeleton
-from robustnas.spaces.catalogue import graph_of
+from robustnas.spaces.base import Skeleton
+from robustnas.spaces.catalogue import cost_of, graph_of, space_of
 from robustnas.strategies.base import STRATEGIES, Problem, Study
 from robustnas.strategies.domain import Constraints, Domain
 from robustnas.tables.loading import load_table
 
 BUDGETS = (20, 40, 80)
-ROWS = "random,evolution,reinforce,nsga2,es-crna-me,bayes,bayes+params,bayes+default"
+ROWS = "random,evolution,reinforce,nsga2,es-crna-me,bayes:warm=false,bayes+params,bayes"
+CPU = torch.device("cpu")
 
 
-def best_so_far(name, budget, seed, domain, evaluator):
-    """The search that `robustnas search` runs, without its journal. `name+proxy` is a warm start."""
-    strategy, _, proxy = name.partition("+")
+def best_so_far(name, budget, seed, domain, measurer):
+    """The search that `robustnas search` runs, without its journal. `name+proxy` chooses the warm start."""
+    spec, _, proxy = name.partition("+")
+    strategy = STRATEGIES.create(spec)
+    if not proxy and strategy.wants_prior():
+        proxy = "default"
     prior = (lambda archs: [prior_score(proxy, arch) for arch in archs]) if proxy else None
     study = Study(
-        STRATEGIES.create(strategy),
-        Problem(domain, budget, derive_rng(seed, "strategy"), evaluator.evaluations, True, prior),
+        strategy, Problem(domain, budget, derive_rng(seed, "strategy"), measurer.evaluations, True, prior)
     )
     scores = []
     while requests := study.ask():
-        outcomes = [evaluator(request, torch.device("cpu")) for request in requests]
+        outcomes = [measurer(request, CPU) for request in requests]
         scores += [outcome.sort_score for outcome in outcomes if outcome.fidelity == "full"]
         study.tell(outcomes)
     return np.maximum.accumulate(scores)
 
 
+@functools.cache
 def prior_score(proxy: str, arch: str) -> float:
     graph = graph_of(arch, Skeleton())
     return PROXIES.create(proxy).of_graph(graph) if graph.connected else -np.inf
+
+
+def largest_first(seed, domain, measurer):
+    """The baseline that needs no strategy: measure the N largest networks. The seed breaks ties."""
+    archs = list(domain.listing.values())
+    sizes = np.array([cost_of(arch, domain.skeleton).params for arch in archs])
+    order = np.lexsort((derive_rng(seed, "ties").random(len(archs)), -sizes))[: BUDGETS[-1]]
+    return np.maximum.accumulate([measurer(Request(archs[row]), CPU).sort_score for row in order])
+
+
+def best_by_budget(name, seed, domain, measurer):
+    if name == "the N largest":
+        curves = [largest_first(seed, domain, measurer)] * len(BUDGETS)
+    elif name.startswith("es-crna-me"):
+        curves = [best_so_far(name, budget, seed, domain, measurer) for budget in BUDGETS]
+    else:  # these do not plan by their budget, so a short search is the start of a long one
+        curves = [best_so_far(name, BUDGETS[-1], seed, domain, measurer)] * len(BUDGETS)
+    return np.array([curve[:budget][-1] for curve, budget in zip(curves, BUDGETS, strict=True)])
 
 
 def main() -> None:
@@ -45,29 +70,23 @@ def main() -> None:
     options.add_argument("--table", default="nasrobbench201_cifar10.csv")
     options.add_argument("--target", default="pgd_eps8")
     options.add_argument("--seeds", type=int, default=30)
-    options.add_argument("--strategies", default=ROWS)
+    options.add_argument("--strategies", default=ROWS, help="the N largest networks are always added")
     arguments = options.parse_args()
-    table, space = load_table(arguments.inputs / "tables" / arguments.table), SPACES.create("nb201")
-    domain, best = Domain(space, Skeleton(), Constraints(), table.archs), table.column(arguments.target).max()
-    evaluators = [
+    table = load_table(arguments.inputs / "tables" / arguments.table)
+    space, best = space_of(table.archs[0]), np.nanmax(table.column(arguments.target))
+    measurers = [
         TableMeasurer(table, [arguments.target], space, Skeleton(), 100, seed)
         for seed in range(arguments.seeds)
     ]
+    domain = Domain(space, Skeleton(), Constraints(), list(measurers[0].rows))
     rows = []
-    for name in arguments.strategies.split(","):
-        regrets = []
-        for seed, evaluator in enumerate(evaluators):
-            # Only es-crna-me plans by its budget. For the others a short search is the start of a long one.
-            budgets = BUDGETS if name.startswith("es-crna-me") else BUDGETS[-1:]
-            with torch_threads(1):
-                runs = {budget: best_so_far(name, budget, seed, domain, evaluator) for budget in budgets}
-            regrets.append([best - runs.get(budget, runs[BUDGETS[-1]])[budget - 1] for budget in BUDGETS])
+    for name in ["the N largest", *arguments.strategies.split(",")]:
+        with torch_threads(1):
+            regrets = [best - best_by_budget(name, seed, domain, each) for seed, each in enumerate(measurers)]
         margins = scipy.stats.t.ppf(0.975, len(regrets) - 1) * scipy.stats.sem(regrets)
+        means = np.mean(regrets, axis=0)
         rows.append(
-            [
-                f"`{name}`",
-                *(f"{m:.2f} ± {e:.2f}" for m, e in zip(np.mean(regrets, axis=0), margins, strict=True)),
-            ]
+            [name, *(f"{mean:.2f} ± {margin:.2f}" for mean, margin in zip(means, margins, strict=True))]
         )
     print_table(["Strategy", *map(str, BUDGETS)], rows)
 
