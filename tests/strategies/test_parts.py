@@ -52,7 +52,7 @@ def test_an_evaluation_that_its_representative_cannot_predict_is_taken_back():
 
 def test_merging_on_nas_bench_201_r(inputs):
     table = load_table(inputs / "tables/nb201r_cifar10.csv")
-    columns = {name: table.column(name) for name in table.sheet.header[1:]}
+    columns = {name: table.column(name) for name in table.names}
     columns = {name: values for name, values in columns.items() if not nearly_constant(values)}
     values = np.column_stack(list(columns.values()))[np.random.default_rng(0).permutation(len(table.archs))]
     merging = merge_evaluations(list(columns), values[:20])

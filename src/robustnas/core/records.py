@@ -1,5 +1,6 @@
 """What strategies ask for and evaluators answer."""
 
+import bisect
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
@@ -79,7 +80,37 @@ def log_rank_sums(population: Sequence[Mapping[str, float]]) -> list[float]:
     return [float(value) for value in total]
 
 
+class TermRanking:
+    """`log_rank_sums` for a population that grows, without ranking it all again for each newcomer."""
+
+    def __init__(self) -> None:
+        self._columns: dict[str, list[float]] = {}
+        self._size = 0
+
+    def add(self, outcome: Outcome) -> None:
+        if outcome.failure is not None:
+            return
+        for name in outcome.metrics.keys() - self._columns.keys():
+            self._columns[name] = [-math.inf] * self._size
+        for name, column in self._columns.items():
+            bisect.insort(column, outcome.metrics.get(name, -math.inf))
+        self._size += 1
+
+    def scored(self, outcome: Outcome) -> Outcome:
+        """`outcome`, which was added, with its score among all that have been."""
+        if outcome.failure is not None:
+            return outcome
+        score = 0.0
+        for name, column in sorted(self._columns.items()):
+            value = outcome.metrics.get(name, -math.inf)
+            rank = (bisect.bisect_left(column, value) + bisect.bisect_right(column, value) + 1) / 2
+            score += float(np.log(rank / self._size))
+        return replace(outcome, score=score)
+
+
 def ranked_by_terms(outcomes: list[Outcome]) -> list[Outcome]:
     """`outcomes`, with the log-rank sum of their metrics as the score of all that did not fail."""
-    scores = iter(log_rank_sums([outcome.metrics for outcome in outcomes if outcome.failure is None]))
-    return [outcome if outcome.failure else replace(outcome, score=next(scores)) for outcome in outcomes]
+    ranking = TermRanking()
+    for outcome in outcomes:
+        ranking.add(outcome)
+    return [ranking.scored(outcome) for outcome in outcomes]

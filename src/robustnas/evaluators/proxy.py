@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import ClassVar
 
 import torch
@@ -13,8 +14,11 @@ from robustnas.core.seeds import derive_seed
 from robustnas.data.dataset import Split
 from robustnas.evaluators.base import EVALUATORS, Context, ResizingEvaluator, Setup
 from robustnas.evaluators.measurer import Measurer
+from robustnas.models.trainable import Trainable
 from robustnas.presets import Preset
 from robustnas.proxies.base import PROXIES, BoundedProxy, GraphProxy, PopulationProxy, Proxy, Subject
+from robustnas.proxies.default import default_for
+from robustnas.proxies.outside import subject_for
 from robustnas.proxies.scoring import DISCONNECTED, Scores, guarded, score_all
 from robustnas.spaces.base import Skeleton
 from robustnas.spaces.catalogue import arch_key, build_network, graph_of
@@ -23,7 +27,16 @@ from robustnas.spaces.catalogue import arch_key, build_network, graph_of
 class ArchScorer:
     """Every architecture sees the same training images, and has weights seeded by its own identity."""
 
-    def __init__(self, proxies: Mapping[str, Proxy], train: Split, skeleton: Skeleton, seed: int) -> None:
+    def __init__(
+        self,
+        proxies: Mapping[str, Proxy],
+        train: Split,
+        skeleton: Skeleton,
+        seed: int,
+        outside: Mapping[str, Trainable] | None = None,
+    ) -> None:
+        """`outside` holds other people's models, under the names that stand for them."""
+        self.outside = dict(outside or {})
         self.proxies = dict(proxies)
         self.cheap = all(proxy.cheap for proxy in proxies.values())
         self._images = train.sample(
@@ -33,9 +46,12 @@ class ArchScorer:
         self._seed = seed
 
     def subject(self, arch: str, device: torch.device) -> Subject:
+        if arch in self.outside:
+            model = self.outside[arch].fresh(self._seed).to(device)
+            return replace(subject_for(model, *self._images.tensors(device), self._seed), may_repeat=True)
         seed = derive_seed(self._seed, arch_key(arch))
-        model = build_network(arch, self.skeleton, seed).to(device)
-        return Subject(model, *self._images.tensors(device), seed=seed, may_repeat=True)
+        network = build_network(arch, self.skeleton, seed).to(device)
+        return Subject(network, *self._images.tensors(device), seed=seed, may_repeat=True)
 
     def __call__(self, arch: str, device: torch.device) -> Scores:
         return self.score_some((arch, tuple(self.proxies)), device)
@@ -43,10 +59,12 @@ class ArchScorer:
     def score_some(self, item: tuple[str, tuple[str, ...]], device: torch.device) -> Scores:
         """`item` is an architecture, and the names of the proxies to run on it."""
         arch, names = item
+        proxies = {name: self.proxies[name] for name in names}
+        if arch in self.outside:
+            return score_all(self.subject(arch, device), proxies)
         graph = graph_of(arch, self.skeleton)
         if not graph.connected:
             return Scores(failures=dict.fromkeys(names, DISCONNECTED))
-        proxies = {name: self.proxies[name] for name in names}
         others = {name: proxy for name, proxy in proxies.items() if not isinstance(proxy, GraphProxy)}
         scores = score_all(self.subject(arch, device), others) if others else Scores()
         for name, proxy in proxies.items():
@@ -98,7 +116,8 @@ class ProxyEvaluator(ResizingEvaluator):
         return preset.proxy_budget
 
     def setup(self, context: Context) -> Setup:
-        proxy, scored_at = PROXIES.create(self.proxy), self.resized(context.skeleton)
+        spec = default_for(self.proxy, context.space) if isinstance(self.proxy, str) else self.proxy
+        proxy, scored_at = PROXIES.create(spec), self.resized(context.skeleton)
         measurer = ProxyMeasurer(proxy, context.dataset.train, scored_at, context.skeleton, context.seed)
-        settings = {"proxy": [PROXIES.spec(self.proxy), proxy], "scored_at": scored_at}
+        settings = {"proxy": [PROXIES.spec(spec), proxy], "scored_at": scored_at}
         return Setup(settings, lambda folder, device: measurer)

@@ -14,10 +14,12 @@ from robustnas.attacks.suites import choose_attacks
 from robustnas.core.errors import UsageError
 from robustnas.core.records import Outcome, Request
 from robustnas.data.dataset import Dataset
+from robustnas.data.loading import split_as_trained
 from robustnas.evaluation.streaming import weights_digest
 from robustnas.evaluators.base import EVALUATORS, Context, Images, ResizingEvaluator, Setup
 from robustnas.evaluators.measurer import Measurer
 from robustnas.networks.frozen import Classifier, frozen
+from robustnas.networks.weights import read_tensor_file
 from robustnas.presets import sized_recipe
 from robustnas.runs.folder import SUPERNET
 from robustnas.spaces.base import Skeleton
@@ -133,6 +135,12 @@ class SupernetEvaluator(ResizingEvaluator):
             )
 
         return Setup(settings | {"supernet": {"recipe": recipe, "skeleton": size}}, make)
+
+    def adapted(self, dataset: Dataset) -> Dataset:
+        """An old supernet must not be validated on images that it was trained on."""
+        if self.supernet is None:
+            return dataset
+        return split_as_trained(dataset, read_tensor_file(self._file(), "supernet")[1]["train"])
 
     def _file(self) -> Path:
         path = Path(self.supernet or "")

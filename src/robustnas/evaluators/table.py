@@ -52,7 +52,7 @@ class TableMeasurer(Measurer):
             if space.recognises(arch) and len(space.encode(arch)) == genes
         ]
         if not rows:
-            raise UsageError(f"{table.sheet.path} has no architecture of this space. Change --space.")
+            raise UsageError(f"{table.path} has no architecture of this space. Change --space.")
         if len(rows) < len(table.archs):
             log.warning(
                 "%d rows of the table are not in this space, and are left out.", len(table.archs) - len(rows)

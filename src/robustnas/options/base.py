@@ -196,13 +196,15 @@ def job(
 
         @functools.wraps(work, assigned=("__module__", "__name__", "__qualname__"))
         def public(*arguments: Arguments.args, **keywords: Arguments.kwargs) -> Result:
+            from robustnas.core.device_faults import collecting_device_faults, with_device_faults
+
             try:
                 signature.bind(*arguments, **keywords)
             except TypeError as error:
                 raise TypeError(f"{work.__name__}() {error}") from None
             given = group(*arguments, **keywords)
-            with given.in_force():
-                return work(given)
+            with given.in_force(), collecting_device_faults():
+                return with_device_faults(work(given))
 
         public.__doc__ = _with_arguments(inspect.getdoc(work) or "", [options[name] for name in names])
         vars(public)["__signature__"] = signature

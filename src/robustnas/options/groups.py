@@ -84,7 +84,7 @@ class Watching(Options):
 
 class DataSource(Options):
     data: Data = option(
-        "A data set's name, an image folder, a label CSV, an .npz folder or an official archive.",
+        "A data set's name, an image folder, a label file, arrays, Parquet or an archive.",
         default=DEFAULT_DATA,
         resume="resolved",
         panel=DATA,

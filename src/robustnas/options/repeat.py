@@ -112,9 +112,13 @@ class _Writer:
 
     def _object(self, each: Option, value: Any) -> str:
         """A loaded data set or an earlier result is named by where it came from."""
-        if hasattr(value, "validation") and hasattr(value, "image_shape"):
-            self._implied["image-size"] = "x".join(map(str, value.image_shape[1:]))
-            return self._text(each, value.name)
+        origin: Any = getattr(value, "origin", None)
+        if getattr(origin, "data", None) is not None:
+            if origin.image_channels is not None or origin.split_seed != 0:
+                self._notes.append("data was loaded with image_channels or split_seed, which no flag sets.")
+            if origin.image_size is not None:
+                self._implied["image-size"] = "x".join(map(str, origin.image_size))
+            return str(origin.data)
         if isinstance(saved := getattr(value, "out", None) or getattr(value, "model", None), Path):
             return self._text(each, str(saved.parent if saved.is_file() else saved))
         if hasattr(value, "best") and hasattr(value, "skeleton"):

@@ -11,6 +11,7 @@ from robustnas.options.base import option
 
 if TYPE_CHECKING:
     from robustnas.core.registry import Spec
+    from robustnas.models.starting import Anything
 
 
 class ScoreOptions(groups.DataSource, groups.NetworkSize, groups.Output, groups.Seed, groups.Cluster):
@@ -19,8 +20,8 @@ class ScoreOptions(groups.DataSource, groups.NetworkSize, groups.Output, groups.
     command, function = "score", "score_archs"
     examples = ("darts_v2 resnet18 --proxy zcp,naswot", "--archs candidates.txt --out runs/scores")
 
-    archs: Sequence[str | Path] | None = option(
-        groups.ARCHS_HELP,
+    archs: Sequence[str | Path | Anything] | None = option(
+        "Architectures' texts, published names, search folders or file.py:factory, which is run as code.",
         default=None,
         kw_only=False,
         argument=True,

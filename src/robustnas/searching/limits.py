@@ -1,6 +1,6 @@
 """Limits on the final network: timing it, and choosing a size at which they can be met."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -8,14 +8,16 @@ from typing import Any
 import torch
 
 from robustnas.core.devices import torch_threads
+from robustnas.core.errors import UsageError
 from robustnas.core.files import jsonable
 from robustnas.core.seeds import derive_rng, digest
 from robustnas.networks.latency import latency_ms
-from robustnas.runs.folder import LATENCIES
+from robustnas.runs.folder import LATENCIES, MANIFEST
 from robustnas.runs.journal import Journal
 from robustnas.runs.journalled import JournalledMap, check_types, in_turn
 from robustnas.spaces.base import Skeleton, Space
-from robustnas.spaces.catalogue import build_network
+from robustnas.spaces.catalogue import build_network, check_sizes, takes_size
+from robustnas.spaces.configured import travelling
 from robustnas.strategies.domain import Constraints, Domain
 
 _WIDTHS, _DEPTHS = (32, 24, 16, 12, 8, 6, 4, 3, 2), (8, 5, 3, 1)
@@ -71,6 +73,10 @@ def fitting_skeleton(
     keep_channels: bool,
 ) -> Skeleton:
     """The largest size at which typical networks meet the limits. It narrows first, then drops cells."""
+    space, rng = travelling(space, largest), derive_rng("typical")
+    typical = [space.decode(space.sample(rng)) for _ in range(_TYPICAL)]
+    if not any(takes_size(typical[0], size, largest.image_shape) for size in ("cells", "channels")):
+        keep_cells = keep_channels = True
     sizes = [largest]
     if not keep_channels:
         narrower = [width for width in _WIDTHS if width < (largest.channels or _PUBLISHED_WIDTH)]
@@ -78,11 +84,21 @@ def fitting_skeleton(
     if not keep_cells:
         shallower = [depth for depth in _DEPTHS if depth < (largest.cells or _PUBLISHED_DEPTH)]
         sizes += [replace(sizes[-1], cells=depth) for depth in shallower]
-    rng = derive_rng("typical")
-    typical = [space.decode(space.sample(rng)) for _ in range(_TYPICAL)]
     for size in sizes:
         domain = Domain(space, size, constraints, latency=latency)
         if sum(domain.excess(arch) is None for arch in typical) >= _ENOUGH:
             break
     domain.check_possible()
     return domain.skeleton
+
+
+def size_warnings(
+    archs: Sequence[str], cells: int | None, channels: int | None, skeleton: Skeleton, out: str | Path | None
+) -> list[str]:
+    """Refuse a size that changes nothing. A folder that release 0.1 began with one only gets a warning."""
+    try:
+        return check_sizes(archs, cells, channels, skeleton.image_shape) if archs else []
+    except UsageError as refusal:
+        if out is None or not (Path(out) / MANIFEST).exists():
+            raise
+        return [str(refusal)]

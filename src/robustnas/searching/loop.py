@@ -12,7 +12,7 @@ from robustnas.core.callbacks import Event, notify
 from robustnas.core.devices import torch_threads
 from robustnas.core.failures import Lost
 from robustnas.core.progress import log
-from robustnas.core.records import Outcome, Request, ranked_by_terms
+from robustnas.core.records import Outcome, Request, TermRanking
 from robustnas.evaluators.measurer import Measurer
 from robustnas.execution.pool import Pool
 from robustnas.runs.journal import Journal
@@ -67,6 +67,7 @@ class SearchLoop:
         self._measurer, self._pool, self._advance, self._stage = measurer, pool, advance, stage
         self.outcomes = Outcomes(journal, measurer.skeleton)
         self._candidates: dict[str, Outcome] = {}
+        self._terms = TermRanking() if measurer.ranks_terms else None
         self._asked: dict[Hashable, Outcome] = {}
         known = self.outcomes.known.values()
         self._finished = {outcome.arch for outcome in known if outcome.fidelity != "low"}
@@ -89,14 +90,22 @@ class SearchLoop:
                 outcomes = (
                     self._pruned(requests, exact_top) if can_prune and exact_top else self.measure(requests)
                 )
-                for request, outcome in zip(requests, outcomes, strict=True):
-                    if request.fidelity == "full":
-                        self._candidates[outcome.arch] = outcome
-                if self._measurer.ranks_terms:
-                    self._candidates = {o.arch: o for o in ranked_by_terms(list(self._candidates.values()))}
-                    outcomes = [self._candidates.get(outcome.arch, outcome) for outcome in outcomes]
-                study.tell(outcomes)
-        return list(self._candidates.values())
+                study.tell(self._entered(requests, outcomes))
+        return [self._ranked(outcome) for outcome in self._candidates.values()]
+
+    def _entered(self, requests: list[Request], outcomes: list[Outcome]) -> list[Outcome]:
+        """Note the candidates among `outcomes`, and return all as the strategy should see them."""
+        for request, outcome in zip(requests, outcomes, strict=True):
+            if request.fidelity == "full":
+                if self._terms is not None and outcome.arch not in self._candidates:
+                    self._terms.add(outcome)
+                self._candidates[outcome.arch] = outcome
+        return [
+            self._ranked(outcome) if outcome.arch in self._candidates else outcome for outcome in outcomes
+        ]
+
+    def _ranked(self, outcome: Outcome) -> Outcome:
+        return outcome if self._terms is None else self._terms.scored(outcome)
 
     def measure(self, requests: list[Request]) -> list[Outcome]:
         self._advance(self.outcomes.done(requests))

@@ -12,15 +12,20 @@ from robustnas.models.architectures import skeleton_for
 from robustnas.options.groups import Limits
 from robustnas.options.search import EVALUATOR_OPTIONS, SearchOptions
 from robustnas.presets import Preset, choose_preset
-from robustnas.proxies.base import PROXIES, GraphProxy
+from robustnas.proxies.base import PROXIES
+from robustnas.proxies.default import default_for
 from robustnas.runs.folder import MANIFEST, RunFolder
-from robustnas.spaces.base import SPACES
+from robustnas.searching.limits import size_warnings
+from robustnas.spaces.base import SPACES, Space
+from robustnas.spaces.configured import travelling
 from robustnas.strategies.base import STRATEGIES, Strategy
 from robustnas.strategies.domain import Constraints
 
 
 @dataclass(frozen=True)
 class SearchPlan:
+    space: Space
+    """As the user gave it. The context has the stand-in whose texts carry its settings."""
     context: Context
     strategy_name: str
     strategy: Strategy
@@ -30,11 +35,12 @@ class SearchPlan:
     """The proxy whose scores the strategy is given to start from."""
     constraints: Constraints
     budget: int
+    warnings: list[str]
 
     def settings(self) -> dict[str, Any]:
         warm_start, context = self.warm_start, self.context
         return {
-            "space": [context.space_name, context.space],
+            "space": [context.space_name, self.space],
             "strategy": [self.strategy_name, self.strategy],
             "evaluator": {"name": self.evaluator_name, **self.setup.settings},
             "warm_start": None
@@ -55,19 +61,37 @@ def plan_search(options: SearchOptions) -> SearchPlan:
     benchmark = evaluator.known_archs()
     space = options.space or _space_of(benchmark)
     searched = SPACES.create(space, **strategy.space_settings.get(space_name(space), {}))
-    warm_start = _warm_start(options, strategy, evaluator_name, evaluator)
+    warm_start = _warm_start(options, searched, strategy, evaluator_name, evaluator)
     data = DEFAULT_DATA if options.data is None else options.data
-    dataset = evaluator.adapted(load_data(data, image_size=options.image_size))
+    dataset = evaluator.adapted(
+        load_data(data, image_size=options.image_size, splits=("train", "validation"), out=options.out)
+    )
     skeleton = skeleton_for(None, dataset, options.cells, options.channels)
     if benchmark and options.data is None:
         if options.image_size is not None:
             raise UsageError("A table's networks are counted at 32×32. To use --image-size, give --data too.")
         skeleton = replace(skeleton, classes=10, image_shape=(3, 32, 32))
-    context = Context(searched, space_name(space), skeleton, dataset, preset, options.seed, bool(options.ray))
+    context = Context(
+        travelling(searched, skeleton),
+        space_name(space),
+        skeleton,
+        dataset,
+        preset,
+        options.seed,
+        bool(options.ray),
+    )
     budget = evaluator.default_budget(preset)
     if not evaluator.is_proxy:
         budget = strategy.default_budget(budget)
+    warnings = list(dataset.warnings)
+    example = [context.space.decode(searched.smallest())]
+    for cells, channels in (
+        (options.cells, options.channels),
+        (options.search_cells, options.search_channels),
+    ):
+        warnings += size_warnings(example, cells, channels, skeleton, options.out)
     return SearchPlan(
+        searched,
         context,
         STRATEGIES.name(options.strategy),
         strategy,
@@ -76,6 +100,7 @@ def plan_search(options: SearchOptions) -> SearchPlan:
         warm_start,
         Constraints(**options.values(Limits)),
         options.budget or budget,
+        warnings,
     )
 
 
@@ -132,11 +157,13 @@ def _strategy(options: SearchOptions, preset: Preset) -> Strategy:
     return STRATEGIES.create(options.strategy, **defaults)
 
 
-def _warm_start(options: SearchOptions, strategy: Strategy, name: str, evaluator: Evaluator) -> Spec | None:
+def _warm_start(
+    options: SearchOptions, space: Space, strategy: Strategy, name: str, evaluator: Evaluator
+) -> Spec | None:
     if evaluator.is_proxy:
         return None
     if options.proxy is None:
-        is_free = isinstance(PROXIES.create("default"), GraphProxy)
+        is_free = default_for("default", space) == "default"
         return "default" if strategy.wants_prior() and is_free else None
     if not strategy.takes_prior:
         raise UsageError(

@@ -10,13 +10,14 @@ from robustnas.core.records import log_rank_sums
 from robustnas.data.dataset import Dataset
 from robustnas.evaluators.proxy import ArchScorer
 from robustnas.execution.resources import Resources
+from robustnas.models.trainable import Trainable
 from robustnas.proxies.base import Proxy
 from robustnas.proxies.scoring import Scores
 from robustnas.runs.folder import JOURNAL, RunFolder
 from robustnas.runs.journal import Journal
 from robustnas.runs.journalled import JournalledMap, check_types
 from robustnas.spaces.base import Skeleton
-from robustnas.spaces.catalogue import cost_of
+from robustnas.spaces.catalogue import Cost, cost_of
 
 _Item = tuple[str, tuple[str, ...]]
 """An architecture, and the names of the proxies to run on it."""
@@ -87,7 +88,7 @@ def score_rows(
     distinct = list(dict.fromkeys(archs))
     items = [(arch, names) for arch in distinct]
     missing = known.missing(items)
-    cheap = all(scorer.proxies[name].cheap for _, wanted in missing for name in wanted)
+    cheap = not scorer.outside and all(scorer.proxies[name].cheap for _, wanted in missing for name in wanted)
     with (
         resources.pool(scorer.score_some, len(missing), cheap=cheap) as pool,
         progress("Scoring", len(items), known.done(items)) as advance,
@@ -97,15 +98,15 @@ def score_rows(
         ranked = [each for each in scores.values() if name in each.terms]
         for each, value in zip(ranked, log_rank_sums([each.terms[name] for each in ranked]), strict=True):
             each.values[name] = value
-    return [_row(arch, scores[arch], names, skeleton) for arch in archs]
+    sizes = [scorer.outside.get(arch) or cost_of(arch, skeleton) for arch in archs]
+    return [_row(arch, size, scores[arch], names) for arch, size in zip(archs, sizes, strict=True)]
 
 
-def _row(arch: str, scores: Scores, names: Sequence[str], skeleton: Skeleton) -> ScoreRow:
-    cost = cost_of(arch, skeleton)
+def _row(arch: str, size: Cost | Trainable, scores: Scores, names: Sequence[str]) -> ScoreRow:
     return ScoreRow(
         arch,
-        cost.params,
-        cost.macs,
+        size.params,
+        size.macs,
         {name: scores.values.get(name) for name in names},
         {name: scores.failures[name] for name in names if name in scores.failures},
         {name: scores.seconds[name] for name in names if name in scores.seconds},

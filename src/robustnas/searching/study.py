@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
+from robustnas.core.device_faults import report_device_fault
 from robustnas.core.devices import choose_device
 from robustnas.core.failures import incomplete_warnings
 from robustnas.core.files import jsonable
@@ -14,6 +15,7 @@ from robustnas.core.seeds import derive_rng
 from robustnas.evaluators.base import Context
 from robustnas.evaluators.proxy import ArchScorer
 from robustnas.execution.resources import Resources
+from robustnas.networks.device_check import device_warning
 from robustnas.proxies.base import PROXIES
 from robustnas.runs.folder import RunFolder, open_run
 from robustnas.runs.journal import Journal
@@ -32,6 +34,7 @@ def carry_out(
     context = plan.context
     # With Ray, a named GPU is the cluster's, and this machine may have none.
     device = choose_device(None if resources.ray and resources.device != "cpu" else resources.device)
+    report_device_fault(device_warning(device))
     meter = LatencyMeter(folder.path, device)
     domain = Domain(context.space, context.skeleton, plan.constraints, plan.setup.members, meter)
     domain.check_possible()
@@ -55,7 +58,7 @@ def carry_out(
         evaluator=jsonable(folder.settings["evaluator"]),
         warm_start=None if plan.warm_start is None else PROXIES.spec(plan.warm_start),
         unmeasured=loop.outcomes.unmeasured,
-        warnings=incomplete_warnings(loop.outcomes.unmeasured),
+        warnings=plan.warnings + incomplete_warnings(loop.outcomes.unmeasured),
     )
 
 

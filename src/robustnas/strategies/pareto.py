@@ -31,10 +31,17 @@ def fronts(points: Points) -> Iterator[list[int]]:
     while left:
         front: list[int] = []
         dominated: list[int] = []
+        leaders = points[:0]
+        previous, beaten = None, False
         for row in left:
-            leaders = points[front]
-            beaten = ((leaders >= points[row]).all(axis=1) & (leaders > points[row]).any(axis=1)).any()
+            point = points[row]
+            # Equal points are neighbours, and share one verdict. A proxy such as size makes thousands.
+            if previous is None or (point != previous).any():
+                beaten = bool(((leaders >= point).all(axis=1) & (leaders > point).any(axis=1)).any())
+                if not beaten:
+                    leaders = np.vstack([leaders, point])
             (dominated if beaten else front).append(row)
+            previous = point
         yield front
         left = dominated
 
