@@ -19,6 +19,7 @@ def output_of(*command, **options):
         ("own_proxy", lambda words: float(words[0]) > 0 and words[1].startswith("Genotype(")),
         ("own_space", lambda words: int(words[0]) <= 30_000 and words[1].startswith("chain-")),
         ("own_attack", lambda words: float(words[0]) > 0.7 and float(words[2]) < 0.6),
+        ("own_objective", lambda words: 0 < float(words[0]) < 1 and int(words[1]) <= 60_000),
         ("own_strategy", lambda words: 300_000 < int(words[0]) <= 400_000),
     ],
 )

@@ -10,6 +10,7 @@ import torch
 
 import robustnas
 from robustnas.attacks.suites import choose_attacks
+from robustnas.evaluators.proxy import ProxyMeasurer
 from robustnas.evaluators.supernet import SupernetMeasurer
 from robustnas.networks.weights import read_tensor_file
 from robustnas.spaces.base import SPACES
@@ -48,12 +49,43 @@ def test_a_supernet_gives_its_recorded_accuracy():
     assert evaluator(robustnas.Request(best["arch"]), torch.device("cpu")).score == best["metrics"]["clean"]
 
 
-def test_an_unfinished_search_resumes(cli):
+def test_an_unfinished_search_resumes(cli, monkeypatch):
+    measured, measure = [], ProxyMeasurer.measure
+
+    def noting(self, request, device):
+        measured.append((request.arch, request.fidelity))
+        return measure(self, request, device)
+
+    monkeypatch.setattr(ProxyMeasurer, "measure", noting)
     before = journal_of(Path("unfinished-search"))
-    assert repeat(cli, "unfinished-search")["evaluations"] == 8
-    after = journal_of(Path("unfinished-search"))
-    assert after[: len(before)] == before
-    assert len({(record["arch"], record["fidelity"]) for record in after}) == len(after)
+    result = repeat(cli, "unfinished-search")
+    # The five that were stored are five of the eight candidates, and none was bounded again.
+    stored = {record["arch"] for record in before}
+    bounded = {arch for arch, fidelity in measured if fidelity == "bound"}
+    assert (len(stored), len(bounded), len(stored | bounded), result["evaluations"]) == (5, 3, 8, 8)
+    assert journal_of(Path("unfinished-search"))[:5] == before
+    # What release 0.1 itself gets when it finishes this folder.
+    assert [each["score"] for each in result["top"]] == pytest.approx([-1849.2965, -16719.544], rel=1e-3)
+    assert result["best"]["arch"] == before[1]["arch"]
+
+
+@pytest.mark.parametrize(
+    ("options", "name"),
+    [
+        ({"method": "proxy"}, "data-460a3f"),
+        ({"method": "zcp", "max_params": 90_000}, "data-795adf"),
+        ({"method": "es-crna-me", "space": "nb201"}, "data-35ed85"),
+        ({"space": "wrn", "proxy": "naswot"}, "data-94ca4b"),
+    ],
+)
+def test_a_run_without_out_finds_the_folder_of_release_0_1(monkeypatch, options, name):
+    def stop(folder, kind):
+        raise InterruptedError(folder.name)
+
+    shutil.copytree("run", f"runs/{name}")
+    monkeypatch.setattr("robustnas.runs.folder.write_config", stop)
+    with pytest.raises((InterruptedError, robustnas.UsageError), match=name):
+        robustnas.run(data="data", **options)
 
 
 def test_an_unfinished_training_resumes(cli):

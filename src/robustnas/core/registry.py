@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, Generic, TypeVar
 
 from robustnas.core.errors import UsageError, excerpt, first_line, unknown
-from robustnas.core.plugin_files import defined_in_plugins, module_name, run_plugin_file
+from robustnas.core.plugin_files import LOADED, defined_in_plugins, module_name, run_plugin_file
 from robustnas.core.settings import Settings, parse_spec, split_names, typed_value
 
 Component = TypeVar("Component", bound=Settings)
@@ -183,10 +183,15 @@ def registry_of(component: Settings) -> "Registry[Any] | None":
 def load_plugin(file: str | Path) -> None:
     """Run a file of plug-ins. What an earlier version of it registered is forgotten."""
     path = Path(file).expanduser().resolve()
+    forget_plugin(path)
+    run_plugin_file(path)
+
+
+def forget_plugin(path: Path) -> None:
+    LOADED.pop(path, None)
     for package, name, component in plugins():
         if component.__module__ == module_name(path):
             del _REGISTRIES[package]._classes[name]
-    run_plugin_file(path)
 
 
 def plugins() -> list[tuple[str, str, type[Settings]]]:

@@ -90,7 +90,7 @@ class _Writer:
             if fold_name(name) in words:
                 self._note_source(each, component)
         # A path is made absolute, so that the file works from anywhere, unless a folder is tied to its text.
-        may_be_path = each.resume != "changed" and re.search("Path|Data", each.annotation)
+        may_be_path = each.resume != "changed" and re.search("Path|Data|Anything", each.annotation)
         if may_be_path and (os.path.exists(text) or os.path.exists(text.partition(":")[0])):  # noqa: PTH110
             return str(Path.cwd() / text)
         return text
