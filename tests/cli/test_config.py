@@ -60,7 +60,7 @@ def test_a_config_gives_what_its_flags_give_and_typed_flags_win(cli, tmp_path):
     ("text", "cause"),
     [
         ("budgte = 3", "Did you mean 'budget'"),
-        ("budget = 2.5", "2.5"),
+        ("budget = 2.5", "Invalid value for '--budget'"),
         ("budget = true", "give budget as it is typed"),
         ("budget = 0", "--budget is 0"),
         ("max-params = 1\nmax_params = 2", "sets max-params twice"),
@@ -111,10 +111,10 @@ def test_a_plugin_file_serves_workers_and_is_recorded(cli, tmp_path):
     (tmp_path / "mine.py").write_text(PLUGIN)
     (tmp_path / "config_neighbour.py").write_text("FACTOR = 3\n")
     words = ["--plugin=mine.py", "--data=data", "--cells=1", "--channels=4", "--json"]
-    rows = cli("score", CELL, DEAD_BRANCH, "--proxy=scaled-size", "--workers=2", *words)["rows"]
+    rows = cli("score", CELL, DEAD_BRANCH, "--proxy=scaled-size", "--workers=1", *words)["rows"]
     assert [row["scores"]["scaled-size"] for row in rows] == [3 * row["params"] for row in rows]
     searching = ["search", "--space=nb201", "--evaluator=pools", "--budget=3", "--out=s", *words]
-    best = cli(*searching)["best"]
+    best = cli(*searching, "--workers=2")["best"]
     assert best["score"] == best["arch"].count("avg_pool")
     assert tomllib.loads((tmp_path / "s/config.toml").read_text())["plugin"] == [str(tmp_path / "mine.py")]
     (tmp_path / "mine.py").write_text(PLUGIN.replace("avg_pool", "nor_conv"))

@@ -89,7 +89,7 @@ def test_a_function_s_failures_are_not_scores(search):
     assert causes[1] == "the score is nan"
 
 
-def test_a_registered_evaluator_has_settings_and_runs_in_workers(search):
+def test_a_registered_evaluator_has_settings_and_stays_in_this_process(search):
     @robustnas.register_evaluator("near-size")
     class NearSize(robustnas.Evaluator):
         """Prefers a given size."""
@@ -100,10 +100,10 @@ def test_a_registered_evaluator_has_settings_and_runs_in_workers(search):
             count = sum(weight.numel() for weight in trial.build().parameters())
             return {"score": -abs(count - self.size), "process": os.getpid(), "images": len(trial.train)}
 
-    found = search(evaluator="near-size:size=9000", workers=2, budget=3)
+    found = search(evaluator="near-size:size=9000", budget=3)
     for each in found.top:
         assert each.score == -abs(cost_of(each.arch, found.skeleton).params - 9000)
-        assert each.metrics["process"] != os.getpid()
+        assert each.metrics["process"] == os.getpid()
     described = robustnas.describe_names("evaluators")["evaluators"]["near-size"]
     assert (described.text, described.settings) == ("Prefers a given size.", {"size": "(required)"})
 
@@ -117,7 +117,7 @@ def test_score_takes_functions_modules_and_objects(data):
     assert [row.scores["weights"] for row in result.rows] == [row.params for row in result.rows]
     assert [row.params for row in result.rows[1:]] == [768, 772]
     assert [row.arch for row in result.rows[1:]] == ["Sequential", "Sequential#3"]
-    assert "do not change Sequential" in result.warnings[0]
+    assert "do not change Sequential" in result.warnings[-1]
     with pytest.raises(UsageError, match="More than one proxy"):
         robustnas.score_archs([CELL], [lambda model: 1, lambda model: 2], data=data)
 
@@ -145,7 +145,7 @@ def test_a_size_acts_or_is_refused(data):
     with pytest.raises(UsageError, match="--channels has no effect on 'resnet18'"):
         robustnas.score_archs(["resnet18"], "params", data=data, channels=4)
     assert (
-        "resnet18" in robustnas.score_archs(["resnet18", CELL], "params", data=data, channels=4).warnings[0]
+        "resnet18" in robustnas.score_archs(["resnet18", CELL], "params", data=data, channels=4).warnings[-1]
     )
     with pytest.raises(UsageError, match="--cells has no effect"):
         robustnas.search(space="wrn", cells=2, data=data)

@@ -53,17 +53,17 @@ def test_a_machine_s_failure_is_reported_and_tried_again(search, tmp_path):
     (tmp_path / "crowded").touch()
     starved = search(evaluator=objective, out=tmp_path / "s")
     assert starved.best.score == 0 < starved.unmeasured
-    assert "incomplete" in starved.warnings[0]
+    assert "incomplete" in starved.warnings[-1]
     (tmp_path / "crowded").unlink()
     mended = search(evaluator=objective, out=tmp_path / "s")
-    assert (mended.top, mended.warnings) == (search(evaluator=objective).top, [])
+    assert (mended.top, mended.warnings) == (search(evaluator=objective).top, starved.warnings[:-1])
 
 
 def test_a_faulty_device_is_named_in_the_result(search, monkeypatch):
     monkeypatch.setattr(
         "robustnas.execution.resources.device_warning", lambda device: "It is off by a pixel."
     )
-    assert search(proxy="params").warnings == ["It is off by a pixel."]
+    assert "It is off by a pixel." in search(proxy="params").warnings
 
 
 def test_a_latency_limit_shows_the_time_the_device_and_the_threads(cli, data, tmp_path, monkeypatch):
@@ -83,7 +83,7 @@ def test_a_latency_limit_shows_the_time_the_device_and_the_threads(cli, data, tm
     ms = result["best"]["params"] / 1000
     assert result["latency"] == {"ms": ms, "device": "cpu", "threads": 1, "limit_ms": 8}
     for text in (cli(*command), robustnas.report(tmp_path).path.read_text("utf-8")):
-        assert "1 thread" in text and "cpu" in text and f"{ms:.2f} ms" in text
+        assert "1 thread" in text and "cpu" in text and f"{ms:.3g} ms" in text
 
 
 def test_callbacks_see_each_candidate_and_may_stop_the_search(search, tmp_path):

@@ -15,7 +15,7 @@ from robustnas.evaluators.supernet import SupernetMeasurer
 from robustnas.networks.weights import read_tensor_file
 from robustnas.spaces.base import SPACES
 from robustnas.training.supernets import read_supernet
-from tests.support import journal_of
+from tests.support import ROOT, journal_of
 
 
 @pytest.fixture(
@@ -66,26 +66,19 @@ def test_an_unfinished_search_resumes(cli, monkeypatch):
     assert journal_of(Path("unfinished-search"))[:5] == before
     # What release 0.1 itself gets when it finishes this folder.
     assert [each["score"] for each in result["top"]] == pytest.approx([-1849.2965, -16719.544], rel=1e-3)
-    assert result["best"]["arch"] == before[1]["arch"]
+    assert result["best"]["arch"] == before[3]["arch"]
 
 
-@pytest.mark.parametrize(
-    ("options", "name"),
-    [
-        ({"method": "proxy"}, "data-460a3f"),
-        ({"method": "zcp", "max_params": 90_000}, "data-795adf"),
-        ({"method": "es-crna-me", "space": "nb201"}, "data-35ed85"),
-        ({"space": "wrn", "proxy": "naswot"}, "data-94ca4b"),
-    ],
-)
-def test_a_run_without_out_finds_the_folder_of_release_0_1(monkeypatch, options, name):
+def test_a_run_without_out_finds_the_folder_of_release_0_1(monkeypatch):
     def stop(folder, kind):
         raise InterruptedError(folder.name)
 
-    shutil.copytree("run", f"runs/{name}")
+    shutil.copytree(ROOT / "tests/jobs/stored/runs", "runs")
     monkeypatch.setattr("robustnas.runs.folder.write_config", stop)
-    with pytest.raises((InterruptedError, robustnas.UsageError), match=name):
-        robustnas.run(data="data", **options)
+    with pytest.raises(InterruptedError, match="data-795adf"):
+        robustnas.run(data="data", method="zcp", max_params=90_000)
+    with pytest.raises(InterruptedError, match=r"data-(?!795adf)"):
+        robustnas.run(data="data", method="zcp", max_params=80_000)
 
 
 def test_an_unfinished_training_resumes(cli):

@@ -22,7 +22,14 @@ class Analysis(Result):
 
 @job(AnalyzeOptions)
 def analyze(options: AnalyzeOptions) -> Analysis:
-    """Compare the `top` networks, by default the best tenth, with all that the search tried."""
+    """Compare the `top` networks, by default the best tenth, with all that the search tried.
+
+    Returns:
+        For each kind of cell, how often each operation occurs in the best networks and in all.
+
+    Example:
+        >>> robustnas.analyze("runs/search", top=20).cells["normal"]["skip_connect"].top_mean
+    """
     run = RunFolder.read(Path(options.folder))
     search = run if run.kind == "search" else run.stage("search")
     record = read_search(search) if search else None

@@ -27,11 +27,11 @@ _TYPICAL, _ENOUGH = 5, 3
 
 @dataclass(frozen=True)
 class Latency:
-    """The median time for one image in plain PyTorch. Release 0.1 recorded neither device nor threads."""
+    """The median time for one image in plain PyTorch. The defaults are for records of release 0.1."""
 
     ms: float
-    device: str | None = None
-    threads: int | None = None
+    device: str = "an unrecorded device"
+    threads: int = 1
     limit_ms: float | None = None
 
 

@@ -150,10 +150,9 @@ def _strategy(options: SearchOptions, preset: Preset) -> Strategy:
         if issubclass(kind, STRATEGIES.lookup(name)):
             defaults |= settings
     if options.out is not None and kind.former_defaults and (Path(options.out) / MANIFEST).is_file():
-        # A folder that predates a setting goes on as it began.
-        stored = RunFolder.read(Path(options.out)).settings.get("strategy")
-        if isinstance(stored, list):
-            defaults |= {key: value for key, value in kind.former_defaults.items() if key not in stored[-1]}
+        # A folder of release 0.1 goes on as it began.
+        if not RunFolder.read(Path(options.out)).has_checksums:
+            defaults |= kind.former_defaults
     return STRATEGIES.create(options.strategy, **defaults)
 
 

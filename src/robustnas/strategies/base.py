@@ -49,7 +49,7 @@ class Strategy(Settings, abc.ABC):
     space_settings: ClassVar[Mapping[str, Mapping[str, object]]] = {}
     """By space: the defaults that this strategy's paper gives it."""
     former_defaults: ClassVar[Mapping[str, object]] = {}
-    """How the strategy behaved before these settings existed. Folders of that time resume so."""
+    """What release 0.1 did, for each setting that it lacked. Its folders resume so."""
 
     @abc.abstractmethod
     def plan(self, problem: Problem) -> Plan:
