@@ -1,0 +1,41 @@
+"""Pictures that carry their own number, so that a test can see where each one went."""
+
+import numpy as np
+from PIL import Image
+
+NAMES = ("ash", "oak")
+
+
+def pixels_of(number, side=6):
+    pixels = np.full((side, side, 3), 200, dtype=np.uint8)
+    pixels[..., :2] = divmod(number, 256)
+    return pixels
+
+
+def write(path, number, side=6, **options):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    Image.fromarray(pixels_of(number, side)).save(path, **options)
+    return path
+
+
+def fill(root, pattern, numbers, names=NAMES):
+    """`pattern` may use {name} and {number}. Picture n is of the class names[n % len(names)]."""
+    for number in numbers:
+        write(root / pattern.format(name=names[number % len(names)], number=number), number)
+    return root
+
+
+def numbers_in(split):
+    return [256 * int(high) + int(low) for high, low in split.pixels()[:, 0, 0, :2]]
+
+
+def placed(dataset):
+    """Each picture's split."""
+    return {number: role for role, split in dataset.splits.items() for number in numbers_in(split)}
+
+
+def assert_labelled(dataset, count, names=NAMES):
+    assert dataset.classes == list(names)
+    assert sorted(placed(dataset)) == list(range(count))
+    for split in dataset.splits.values():
+        assert [number % len(names) for number in numbers_in(split)] == split.labels.tolist()
