@@ -65,9 +65,9 @@ def test_deep_pictures_share_one_scale(tmp_path, dtype, ending, low, high, scale
             write_deep_colour(path, values.astype(dtype))
         else:
             Image.fromarray(values.astype(dtype)).save(path)
-        expected[path] = np.rint((values.astype(dtype) - scale[0]) / (scale[1] - scale[0]) * 255).astype(
-            np.uint8
-        )
+        expected[path] = np.rint(
+            (values.astype(dtype).astype(float) - scale[0]) / (scale[1] - scale[0]) * 255
+        ).astype(np.uint8)
     dataset = load_data(tmp_path)
     images = {image.tobytes() for split in dataset.splits.values() for image in split.pixels()}
     assert (dataset.scale, images) == (scale, {image.tobytes() for image in expected.values()})

@@ -3,7 +3,7 @@ import shutil
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import Phase, example, given, settings
 from hypothesis import strategies as st
 from PIL import Image
 
@@ -22,7 +22,8 @@ EDIT = st.tuples(
 )
 
 
-@settings(max_examples=25)
+@settings(max_examples=25, phases=[Phase.explicit, Phase.generate])
+@example(6, [("delete", 0), ("delete", 0), ("add", 0)])
 @given(st.integers(6, 30), st.lists(EDIT, min_size=1, max_size=6))
 def test_no_edit_makes_a_training_picture_a_test_picture(tmp_path_factory, count, edits):
     root = fill(tmp_path_factory.mktemp("edited"), PATTERN, range(count))

@@ -1,7 +1,7 @@
 """Warnings about data that would give misleading figures."""
 
 import itertools
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 
 import numpy as np
 
@@ -53,7 +53,7 @@ def _in_two_splits(splits: Mapping[Role, Split], names: FileNames) -> Iterator[s
             )
 
 
-def in_two_classes(splits: Sequence[Split], classes: Sequence[str], names: FileNames) -> Iterator[str]:
+def _in_two_classes(splits: Sequence[Split], classes: Sequence[str], names: FileNames) -> Iterator[str]:
     hashes = np.concatenate([split.hashes() for split in splits])
     labels = np.concatenate([split.labels for split in splits])
     order = np.lexsort((labels, hashes))
@@ -68,15 +68,15 @@ def in_two_classes(splits: Sequence[Split], classes: Sequence[str], names: FileN
         )
 
 
-def _too_few(splits: Mapping[Role, Split], classes: Sequence[str]) -> Iterator[str]:
+def _too_few(splits: Mapping[Role, Split], classes: Sequence[str], needed: Collection[Role]) -> Iterator[str]:
     train, test = class_counts(splits["train"], classes), class_counts(splits["test"], classes)
     if empty := [classes[label] for label in np.flatnonzero(train == 0).tolist()]:
         yield f"These classes have no training pictures: {some(empty)}."
     small = np.flatnonzero((train > 0) & (test < _LEAST_TEST_A_CLASS)).tolist()
-    if small:
+    if small and "test" in needed:
         listed = some(f"{classes[label]} ({test[label]})" for label in small)
         yield f"These classes have too few test pictures to judge their accuracy: {listed}."
-    if (count := len(splits["validation"])) < _LEAST_VALIDATION:
+    if (count := len(splits["validation"])) < _LEAST_VALIDATION and "validation" in needed:
         yield (
             f"The validation split has only {count} {'picture' if count == 1 else 'pictures'}, "
             "too few to choose an epoch or an architecture on."
@@ -93,10 +93,12 @@ def too_dark(split: Split) -> Iterator[str]:
         )
 
 
-def cautions(splits: Mapping[Role, Split], classes: Sequence[str], names: FileNames) -> Iterator[str]:
-    """Everything that the three splits give cause to warn of."""
+def cautions(
+    splits: Mapping[Role, Split], classes: Sequence[str], names: FileNames, needed: Collection[Role]
+) -> Iterator[str]:
+    """Everything that the three splits give cause to warn of, where the `needed` ones will be used."""
     totals = np.sum([class_counts(split, classes) for split in splits.values()], axis=0)
     yield from uneven_classes(totals, splits["test"], classes)
     yield from _in_two_splits(splits, names)
-    yield from in_two_classes(list(splits.values()), classes, names)
-    yield from _too_few(splits, classes)
+    yield from _in_two_classes(list(splits.values()), classes, names)
+    yield from _too_few(splits, classes, needed)

@@ -113,7 +113,7 @@ class Split:
 
     def fingerprint(self) -> str:
         """Tells these images and labels, in this order, from any others, wherever they are stored."""
-        if self.legacy or isinstance(self.store, np.ndarray):
+        if self.legacy:
             return self._old_fingerprint()
         content = hashlib.sha256(f"{self.image_shape} {self.decoding}".encode())
         content.update(self.labels.tobytes() + self.hashes().tobytes())

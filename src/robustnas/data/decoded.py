@@ -175,17 +175,3 @@ class PictureFiles:
                         else:
                             yield place, result
                     advance(len(part))
-
-
-def decoded(split: Split) -> Split:
-    """`split` ready to be served, without the pictures that turn out to be unreadable."""
-    return split.store.decoded(split) if isinstance(split.store, PictureFiles) else identified(split)
-
-
-def identified(split: Split) -> Split:
-    """`split` with its hashes, for which JPEG files need not be decoded."""
-    if split.contents is not None:
-        return split
-    if isinstance(split.store, PictureFiles):
-        return split.store.identified(split)
-    return replace(split, contents=split.hashes())

@@ -38,11 +38,11 @@ def from_listing(origin: Path, listing: Listing, reading: Reading, *, survey: bo
     if any(map(is_heic, files.paths)):
         import_extra("pillow_heif", "heic").register_heif_opener()
     roles = np.array([ROLES.index(entry.role) for entry in entries])
+    needed = np.flatnonzero(roles == roles.max()) if reading.test_only else np.arange(len(entries))
     if survey:
-        only_test = reading.test_only and reading.size and reading.channels and roles.any()
-        files.survey(np.flatnonzero(roles == roles.max()) if only_test else np.arange(len(entries)))
-    if reading.legacy:
-        files.decoded(Split.of(files, roles))
+        files.survey(needed if reading.size and reading.channels else np.arange(len(entries)))
+    if reading.legacy and (survey or not reading.test_only):  # positions count only what can be decoded
+        files.decoded(Split(files, needed, needed))
     usable = np.flatnonzero(~files.unreadable)
     if not len(usable):
         raise UsageError(

@@ -7,16 +7,16 @@ from pathlib import Path
 import numpy as np
 
 from robustnas.core.errors import UsageError, unknown
-from robustnas.core.seeds import derive_rng
 from robustnas.data.checks import class_counts, uneven_classes
 from robustnas.data.contents import Hashes
-from robustnas.data.dataset import ROLES, Dataset, Indices, Pixels, Role, Split, is_old_fingerprint
-from robustnas.data.decoded import PictureFiles, decoded, identified
+from robustnas.data.dataset import ROLES, Dataset, Role, Split, is_old_fingerprint
+from robustnas.data.decoded import PictureFiles
 from robustnas.data.loading import DEFAULT_DATA, Data, Found, can_find, read_data
 from robustnas.data.reading import Reading, parse_size
 from robustnas.data.record import DataRecord, manifest_in
 from robustnas.data.roles import PLAIN_ROLES
 from robustnas.data.splitting import given_splits
+from robustnas.data.stores import identified, joined, readable
 from robustnas.data.summary import show
 
 
@@ -49,7 +49,7 @@ def load_for_evaluation(
     split = _split_named(split)
     data = own_data(records) if data is None else data
     if isinstance(data, Dataset):
-        chosen = _joined(list(data.splits.values())) if split == "all" else data.splits[_role(split)]
+        chosen = joined(list(data.splits.values())) if split == "all" else data.splits[_role(split)]
         chosen, left_out, warnings = _unseen(chosen, records, split or "test", images)
         return _result(replace(data, warnings=warnings), chosen, split or "test", left_out)
     reading = Reading(
@@ -137,7 +137,7 @@ def _chosen(found: Found, records: Sequence[DataRecord], split: str | None) -> t
     """The images, not yet decoded; the name of their split; and the layout in words."""
     given, layout = given_splits(found.source), found.source.layout
     if split == "all":
-        return _joined(list(given.values())), "all", layout
+        return joined(list(given.values())), "all", layout
     if split in (None, "test") and "test" in given:
         return given["test"], "test", layout
     if split is None and not found.reading.legacy and not _is_own(found, records):
@@ -168,7 +168,7 @@ def _unseen(
         part = split.subset(slice(reach))
         part = identified(part) if len(seen) and not keep_seen else part
         is_seen = np.isin(part.hashes(), seen) if len(seen) and not keep_seen else np.zeros(len(part), bool)
-        kept = decoded(part.subset(np.flatnonzero(~is_seen)))
+        kept = readable(part.subset(np.flatnonzero(~is_seen)))
         if len(kept) >= count or reach >= len(split):
             break
         reach += max(count - len(kept), reach // 2)
@@ -194,35 +194,3 @@ def _result(dataset: Dataset, chosen: Split, name: str, left_out: int) -> Evalua
     nothing = chosen.subset(slice(0))
     whole = EvaluationData(**vars(dataset))
     return replace(whole, train=nothing, validation=nothing, test=chosen, split=name, left_out=left_out)
-
-
-@dataclass(frozen=True)
-class _Joined:
-    """The images of several splits, one after another."""
-
-    parts: list[Split]
-
-    @property
-    def shape(self) -> tuple[int, int, int, int]:
-        channels, height, width = self.parts[0].image_shape
-        return sum(map(len, self.parts)), height, width, channels
-
-    def __getitem__(self, rows: Indices) -> Pixels:
-        images, start = np.empty((len(rows), *self.shape[1:]), dtype=np.uint8), 0
-        for part in self.parts:
-            inside = (start <= rows) & (rows < start + len(part))
-            images[inside] = part.subset(rows[inside] - start).pixels()
-            start += len(part)
-        return images
-
-
-def _joined(parts: list[Split]) -> Split:
-    """The images of all the `parts`, mixed."""
-    labels = np.concatenate([part.labels for part in parts])
-    if all(part.store is parts[0].store for part in parts) and isinstance(parts[0].store, PictureFiles):
-        rows = np.concatenate([part.rows for part in parts])
-        whole = replace(parts[0], rows=rows, labels=labels, contents=None)
-    else:
-        hashes = np.concatenate([part.hashes() for part in parts])
-        whole = Split(_Joined(parts), np.arange(len(labels)), labels, hashes, parts[0].decoding)
-    return whole.subset(derive_rng("all").permutation(len(whole)))

@@ -15,13 +15,14 @@ from robustnas.core.registry import fold_name
 from robustnas.data.checks import cautions, skipped_warnings, too_dark
 from robustnas.data.classes import printable
 from robustnas.data.dataset import ROLES, Dataset, Origin, Role, Source, Split, is_old_fingerprint
-from robustnas.data.decoded import PictureFiles, decoded, identified
+from robustnas.data.decoded import PictureFiles
 from robustnas.data.layouts.idx import FASHION_MINI
 from robustnas.data.layouts.objects import read_objects
 from robustnas.data.layouts.recognition import read_path
 from robustnas.data.reading import Reading, parse_size, split_choices
 from robustnas.data.record import manifest_in
 from robustnas.data.splitting import Splitter, given_splits
+from robustnas.data.stores import identified, ready
 from robustnas.data.summary import show
 from robustnas.options.groups import DEFAULT_DATA as DEFAULT_DATA
 
@@ -72,7 +73,7 @@ def load_data(
         image_channels: 1 or 3, for picture files. By default 3 if any is in colour.
         split_seed: Gives other splits. Commands leave it at 0, so that all see the same test images.
         cropped: Keep the central 87.5% of each picture, as for ImageNet, rather than all of it.
-        splits: Those to decode now. The others are decoded if they are ever read.
+        splits: Those that will be used. The others are decoded only if they are read after all.
         out: A run folder that may be resumed. The data gets the splits that the folder was made with,
             and is refused if its pictures have changed.
 
@@ -145,7 +146,7 @@ class Found:
         if "train" not in given:
             raise UsageError(f"{self.name} has validation and test data, but no train split. Add one.")
         if "train" in needed:  # decoding hashes too, so that each file is read once
-            given["train"] = decoded(given["train"])
+            given["train"] = ready(given["train"])
         if len(self.source.classes) < 2 or not len(given["train"]):
             skipped = self.reading.skipped
             raise UsageError(
@@ -153,7 +154,7 @@ class Found:
                 + (f" These could not be read: {some(skipped, 3)}." if skipped else "")
             )
         splits, how = Splitter(len(self.source.classes), self.origin.split_seed, self.path).completed(given)
-        splits = {role: (decoded if role in needed else identified)(split) for role, split in splits.items()}
+        splits = {role: (ready if role in needed else identified)(split) for role, split in splits.items()}
         if empty := [role for role, split in splits.items() if not len(split)]:
             raise UsageError(
                 f"{self.name} is too small to split: no picture is left for the {empty[-1]} split. It needs "
@@ -163,7 +164,7 @@ class Found:
 
     def dataset(self, needed: Collection[Role] = ROLES) -> Dataset:
         splits, layout = self.cut(needed)
-        warnings = list(cautions(splits, self.source.classes, self.file_names))
+        warnings = list(cautions(splits, self.source.classes, self.file_names, needed))
         if "train" in needed:
             warnings += too_dark(splits["train"])
         return self.holding(splits, layout, warnings)

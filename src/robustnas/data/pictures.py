@@ -228,7 +228,8 @@ def _as_bytes(values: NDArray[Any], mode: str, scale: Scale | None) -> Image.Ima
 def _reduced(image: Image.Image, least_side: int) -> Image.Image:
     if image.mode in ("1", "P", "PA") or "transparency" in image.info:
         image = image.convert("RGBA" if image.has_transparency_data else "RGB")
-    return image.reduce(max(min(image.size) // least_side, 1))
+    factor = max(min(image.size) // least_side, 1)
+    return image.resize((image.width // factor, image.height // factor), Image.Resampling.BOX)
 
 
 def fitted(image: Image.Image, shape: Shape, *, cropped: bool = False) -> Pixels:

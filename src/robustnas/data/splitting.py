@@ -11,7 +11,7 @@ from robustnas.core.seeds import derive_seed
 from robustnas.data.cache import RecordFile, cache_of
 from robustnas.data.contents import Hashes, positions
 from robustnas.data.dataset import ROLES, Indices, Role, Source, Split, by_class, hold_out
-from robustnas.data.decoded import PictureFiles, identified
+from robustnas.data.stores import identified
 
 _TRAIN, _VALIDATION, _TEST = range(3)
 _TEST_SHARE, _VALIDATION_SHARE = 0.2, 0.1
@@ -41,13 +41,12 @@ class Splitter:
     def completed(self, given: dict[Role, Split]) -> tuple[dict[Role, Split], str]:
         """All three splits, and how they came about, in words."""
         pool, missing = given["train"], [role for role in ROLES if role not in given]
-        in_files = pool.decoding != "" or isinstance(pool.store, PictureFiles)
-        if pool.legacy:
-            cut, rule = self._by_position(pool, missing), "as release 0.1 did"
-        elif in_files or "test" in missing:
+        published = not pool.decoding and "test" not in missing  # arrays, which do not grow
+        if pool.legacy or published:
+            cut = self._by_position(identified(pool), missing)
+            rule = "as release 0.1 did" if pool.legacy else "evenly from each class"
+        if not pool.legacy and (not published or _parts_copies(cut)):
             cut, rule = self._by_content(identified(pool), missing), "by content"
-        else:  # a published set does not grow, and gives the same share of every class
-            cut, rule = self._evenly(identified(pool), missing), "evenly from each class"
         how = f"{' and '.join(missing)} images cut {rule}" if missing else "splits as given"
         return {role: {**given, **cut}[role] for role in ROLES}, how
 
@@ -59,21 +58,16 @@ class Splitter:
             pool, cut["validation"] = hold_out(pool, _VALIDATION_SHARE, self._most_validation, self.seed)
         return {"train": pool, **cut}
 
-    def _evenly(self, pool: Split, missing: list[Role]) -> dict[Role, Split]:
-        cut = self._by_position(pool, missing)
-        if missing and np.isin(cut["validation"].hashes(), cut["train"].hashes()).any():
-            return self._by_content(pool, missing)  # which keeps copies together
-        return cut
-
     def _by_content(self, pool: Split, missing: list[Role]) -> dict[Role, Split]:
         # Sorting by a hash mixes the classes, and gives an order that no file's name can change.
         pool = pool.subset(np.lexsort((pool.labels, self._uniform(pool.hashes(), "order"))))
         if not missing or not len(pool):
             return dict.fromkeys([*missing, "train"], pool)
         distinct, picture_of = np.unique(pool.hashes(), return_inverse=True)
-        roles = self._remembered_roles(distinct, picture_of, pool.labels, missing)[picture_of]
+        roles, is_new = self._remembered_roles(distinct, picture_of, pool.labels, missing)
+        roles = roles[picture_of]
         cut = {role: pool.subset(np.flatnonzero(roles == ROLES.index(role))) for role in ("train", *missing)}
-        if len(distinct) < len(pool) and len(distinct) < 3 * self.classes:
+        if is_new and len(distinct) < len(pool) and len(distinct) < 3 * self.classes:
             # With nothing but copies, they must be parted. Loading warns of that.
             cut |= self._by_position(cut["train"], [role for role in missing if not len(cut[role])])
         return cut
@@ -87,23 +81,26 @@ class Splitter:
 
     def _remembered_roles(
         self, distinct: Hashes, picture_of: Indices, labels: Indices, missing: list[Role]
-    ) -> Indices:
-        """A small class lends pictures to the splits that it would miss, which depends on its other
+    ) -> tuple[Indices, bool]:
+        """Each distinct picture's split, and whether none of them had one before.
+
+        A small class lends pictures to the splits that it would miss, and which ones depends on its other
         pictures. So that editing the class moves nothing, pictures keep the split that they first had.
         """
         if self.path is None:
-            return self._roles(distinct, picture_of, labels, missing, np.full(len(distinct), -1))
+            return self._roles(distinct, picture_of, labels, missing, np.full(len(distinct), -1)), True
         folder = cache_of(self.path)
         file = RecordFile(folder / f"splits-{'-'.join(missing)}-{self.seed}", _PLACED)
         with FileLock(folder / "lock"):
             records = file.read()
-            records = records[records["role"] <= _TEST]
+            records = records[records["role"] <= _TEST][::-1]
+            records = records[np.unique(records["hash"], return_index=True)[1]]  # each picture's latest
             earlier = np.append(records["role"].astype(np.int64), -1)[positions(records["hash"], distinct)]
             roles = self._roles(distinct, picture_of, labels, missing, earlier)
             if all(ROLES.index(role) in roles for role in missing):  # otherwise nothing can train on it
-                placed = zip(distinct[earlier < 0], roles[earlier < 0], strict=True)
+                placed = zip(distinct[roles != earlier], roles[roles != earlier], strict=True)
                 file.append(np.fromiter(placed, _PLACED))
-        return roles
+        return roles, bool((earlier < 0).all())
 
     def _roles(
         self, distinct: Hashes, picture_of: Indices, labels: Indices, missing: list[Role], earlier: Indices
@@ -126,6 +123,10 @@ class Splitter:
                 if len(pictures) > 1:
                     roles[pictures[draw[pictures].argmin()]] = _VALIDATION
         return roles
+
+
+def _parts_copies(cut: dict[Role, Split]) -> bool:
+    return "validation" in cut and bool(np.isin(cut["validation"].hashes(), cut["train"].hashes()).any())
 
 
 def _reach_every_split(roles: Indices, pictures: Indices, free: NDArray[np.bool_], with_test: bool) -> None:

@@ -13,9 +13,9 @@ from robustnas.core.errors import UsageError, some
 from robustnas.core.sheets import read_text
 from robustnas.data.classes import class_name, match_classes, sorted_classes
 from robustnas.data.dataset import Indices, Pixels, Role, Source, Split
-from robustnas.data.pictures import resize_image
 from robustnas.data.reading import Reading
 from robustnas.data.scales import Scale, covering_scale, to_bytes
+from robustnas.data.stores import Resized
 
 Array = NDArray[Any]
 _MOST_COLOUR_CHANNELS = 4
@@ -117,10 +117,7 @@ def _resized(split: Split, reading: Reading) -> Split:
     size = reading.size
     if size is None or size == split.image_shape[1:]:
         return split
-    resized = np.empty((len(split), *size, split.image_shape[0]), dtype=np.uint8)
-    for row in split.rows:
-        resized[row] = resize_image(split.store[row[None]][0], size, cropped=reading.cropped)
-    return replace(split, store=resized, contents=split.hashes())
+    return replace(split, store=Resized(split, size, reading.cropped))
 
 
 def _flat_labels(origin: object, labels: Array, count: int) -> Array:

@@ -1,6 +1,7 @@
 """Folders of classes, with or without folders of splits above or below them."""
 
 import re
+from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -125,9 +126,12 @@ def _splits(tree: Tree, reading: Reading) -> Listing | None:
 
 def _flat_splits(tree: Tree, named: list[tuple[Tree, Role]], reading: Reading) -> Listing | None:
     """Folders that are named after splits, but hold their pictures directly."""
-    roles = {role for _, role in named}
-    plain = {role for child, role in named if child.name.lower() in PLAIN_ROLES}
-    if len(plain) < 2 and (len(roles) < 2 or len(tree.children) - len(named) > 1):
+    roles_by_rest = defaultdict(set)  # `train_images` and `test1` differ in nothing else that matters
+    for child, role in named:
+        rest = {word for word in words_of(without_role(child.name)) if not word.isdecimal()}
+        roles_by_rest[frozenset(rest - _CONTAINERS - {"set", "data"})].add(role)
+    all_named = len(named) == len(tree.children) and len({role for _, role in named}) > 1
+    if not (all_named or any(len(roles) > 1 for roles in roles_by_rest.values())):
         return None  # a class may be called "train" or "test tube"
     classes = {without_role(child.name) for child, role in named if role == "train"}
     in_classes = all(without_role(child.name) in classes for child, _ in named)

@@ -168,7 +168,7 @@ def _folder_reading(tree: Tree, reading: Reading) -> Listing | None:
         listing = list_folders(tree, quietly(reading))
     except UsageError:
         return None
-    names = {entry.label for entry in listing.entries}
+    names = {entry.label for entry in listing.entries} - {"test", "Test"}  # Kaggle's unlabelled pictures
     stems = {re.sub(r"\d+", "", name).lower() for name in names}
     numbered_parts = len(stems) == 1 and re.search("part|batch|shard|chunk|im(a)?g|fold|day|set", min(stems))
     containers = any(name.lower() in ("images", "imgs", "img") for name in names)

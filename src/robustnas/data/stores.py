@@ -1,0 +1,82 @@
+"""Splits whose images are made only when they are read, and making them ready."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from robustnas.core.seeds import derive_rng
+from robustnas.data.dataset import Indices, Pixels, Split
+from robustnas.data.decoded import PictureFiles
+from robustnas.data.pictures import resize_image
+
+
+@dataclass(frozen=True)
+class Resized:
+    """The images of `original` at another size."""
+
+    original: Split
+    size: tuple[int, int]
+    cropped: bool
+
+    @property
+    def shape(self) -> tuple[int, int, int, int]:
+        return len(self.original), *self.size, self.original.image_shape[0]
+
+    def __getitem__(self, rows: Indices) -> Pixels:
+        images = np.empty((len(rows), *self.shape[1:]), dtype=np.uint8)
+        for place in range(len(rows)):
+            image = self.original.subset(rows[place : place + 1]).pixels()[0]
+            images[place] = resize_image(image, self.size, cropped=self.cropped)
+        return images
+
+
+def identified(split: Split) -> Split:
+    """`split` with its hashes, for which JPEG files need not be decoded. Unreadable files drop out."""
+    if split.contents is not None:
+        return split
+    if isinstance(split.store, PictureFiles):
+        return split.store.identified(split)
+    original = split.store.original.subset(split.rows) if isinstance(split.store, Resized) else split
+    return replace(split, contents=original.hashes())
+
+
+def readable(split: Split) -> Split:
+    """`split` with its hashes, and its files decoded, so that reading it cannot fail."""
+    return split.store.decoded(split) if isinstance(split.store, PictureFiles) else identified(split)
+
+
+def ready(split: Split) -> Split:
+    """Like `readable`, and also quick to read again and again."""
+    return readable(split).in_memory() if isinstance(split.store, Resized) else readable(split)
+
+
+@dataclass(frozen=True)
+class _Joined:
+    """The images of several splits, one after another."""
+
+    parts: list[Split]
+
+    @property
+    def shape(self) -> tuple[int, int, int, int]:
+        channels, height, width = self.parts[0].image_shape
+        return sum(map(len, self.parts)), height, width, channels
+
+    def __getitem__(self, rows: Indices) -> Pixels:
+        images, start = np.empty((len(rows), *self.shape[1:]), dtype=np.uint8), 0
+        for part in self.parts:
+            inside = (start <= rows) & (rows < start + len(part))
+            images[inside] = part.subset(rows[inside] - start).pixels()
+            start += len(part)
+        return images
+
+
+def joined(parts: list[Split]) -> Split:
+    """The images of all the `parts`, mixed."""
+    labels = np.concatenate([part.labels for part in parts])
+    if all(part.store is parts[0].store for part in parts) and isinstance(parts[0].store, PictureFiles):
+        rows = np.concatenate([part.rows for part in parts])
+        whole = replace(parts[0], rows=rows, labels=labels, contents=None)
+    else:
+        hashes = np.concatenate([identified(part).hashes() for part in parts])
+        whole = Split(_Joined(parts), np.arange(len(labels)), labels, hashes, parts[0].decoding)
+    return whole.subset(derive_rng("all").permutation(len(whole)))
