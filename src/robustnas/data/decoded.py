@@ -16,7 +16,6 @@ from robustnas.core.devices import core_count
 from robustnas.core.progress import progress
 from robustnas.core.seeds import digest
 from robustnas.data.cache import RecordFile, cache_of, file_stamps
-from robustnas.data.classes import label_key as label_key
 from robustnas.data.contents import positions
 from robustnas.data.dataset import DiskImages, Indices, Pixels, Split
 from robustnas.data.pictures import UnreadablePictureError, content_hash, read_header, read_picture

@@ -61,10 +61,6 @@ class Table:
         """The columns of numbers."""
         return list(self.columns)
 
-    @property
-    def sheet(self) -> Sheet:
-        return Sheet(self.path, ["arch", *self.names], [], [])
-
     def find(self, *names: str) -> str | None:
         """The heading of the first of `names` that is a column."""
         headings = [*self.columns, *self.faults]
