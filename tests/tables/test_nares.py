@@ -8,7 +8,7 @@ from robustnas.tables.published import read_nares
 
 
 def line(depth, results):
-    arch = {"D1": depth, "W1": 8, "D2": 5, "W2": 10, "D3": 7, "W3": 12}
+    arch = {"D1": depth, "W1": 8.0, "D2": 5, "W2": 10, "D3": 7, "W3": 12}
     return json.dumps({"arch": arch, "Params": 1, "MACs": 2, **results}) + "\r\n"
 
 

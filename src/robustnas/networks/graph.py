@@ -11,7 +11,6 @@ if TYPE_CHECKING:
 
 Shape = tuple[int, int, int]
 Pair = tuple[int, int]
-WEIGHTED = ("conv", "norm", "linear")
 
 
 class Layer(NamedTuple):

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import TypeVar
 
 from robustnas.core.errors import MeasurementError
-from robustnas.core.failures import failure_cause as failure_cause
+from robustnas.core.failures import failure_cause
 from robustnas.core.isolation import evaluating, seeded
 from robustnas.networks.network import Network
 from robustnas.proxies.base import PopulationProxy, Proxy, Subject

@@ -127,7 +127,7 @@ def read_nares(path: Path) -> Table:
                 continue
             with _reading(f"{path}, line {number},", "NARes"):
                 record = json.loads(line)
-                depths, widths = ([record["arch"][f"{size}{stage}"] for stage in "123"] for size in "DW")
+                depths, widths = ([_whole(record["arch"][size + stage]) for stage in "123"] for size in "DW")
                 rows[str(Description(depths, widths))] = _nares_accuracies(record.get("test_best"))
     if not any(rows.values()):
         raise UsageError(f"{path} has no accuracies under test_best. Give NARes's {NARES_FILE}.")
@@ -138,6 +138,12 @@ def read_nares(path: Path) -> Table:
     }
     log.warning("The NARes reader is untried on the real file. Check a few of its figures against the paper.")
     return Table.of_fractions(path, fractions)
+
+
+def _whole(value: Any) -> int:
+    if not float(value).is_integer():
+        raise ValueError(f"{value} is no depth or width")
+    return int(float(value))
 
 
 def _nares_accuracies(results: Any) -> dict[str, float]:
