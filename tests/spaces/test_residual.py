@@ -10,6 +10,7 @@ from robustnas.spaces.base import SPACES, Skeleton
 from robustnas.spaces.catalogue import check_sizes, cost_of, tidy_arch
 from robustnas.spaces.residual import BLOCKS, Residual, small_resnet
 from robustnas.spaces.resnets import robust_resnet
+from robustnas.strategies.base import STRATEGIES
 from tests.oracles import residual as literal
 from tests.oracles.resnets import ResNet20
 
@@ -140,3 +141,12 @@ def test_sizes_that_would_do_nothing_are_refused():
     assert "resnet18" in warning
     (warning,) = check_sizes([wrn], 3, 4)
     assert warning.startswith("--cells has no effect")
+
+
+@pytest.mark.parametrize("strategy", STRATEGIES.names())
+def test_every_strategy_searches_it_under_a_limit(data, strategy):
+    if strategy == "bayes":
+        strategy += ":candidates=10:warm_candidates=12"
+    found = robustnas.search(space="residual", strategy=strategy, budget=10, max_params=6_000, data=data)
+    assert (found.evaluations, found.failures) == (10, 0)
+    assert 3_000 < max(each.params for each in found.top) <= 6_000

@@ -20,7 +20,7 @@ from .saliency import Synflow as Synflow
 from .size import LogParams as LogParams
 from .size import Macs as Macs
 from .size import Params as Params
+from .zcp import ZCP as ZCP
 from .zcp import CurvatureTerm as CurvatureTerm
 from .zcp import GramTerm as GramTerm
-from .zcp import ZCP as ZCP
 from .zen import Zen as Zen
