@@ -143,6 +143,15 @@ def test_a_confident_float16_model_still_has_a_gradient():
     assert attacked.flatten().tolist() == [0.25, 0.25]
 
 
+@pytest.mark.filterwarnings("error:.*zero gradient")
+@pytest.mark.parametrize("classes", [2, 3])
+def test_one_sure_image_among_unsure_ones_is_still_attacked(classes):
+    images = torch.full((5, classes, 1, 1), 0.5)
+    images[:, 0, 0, 0] += torch.tensor([1e-3, 1e-3, 1e-3, 1e-3, 0.1])
+    result = robustnas.evaluate(nn.Flatten(), images, torch.zeros(5, dtype=torch.long), "mi-linf:eps=0.06")
+    assert result.mean == 0
+
+
 class NoBackward(torch.autograd.Function):
     @staticmethod
     def forward(_, images):

@@ -1,5 +1,6 @@
 """CIFAR-10-C and CIFAR-100-C, on small files in the published form."""
 
+import inspect
 import tarfile
 
 import numpy as np
@@ -16,12 +17,12 @@ COUNT = 10
 
 
 class ReadsThePixel(nn.Module):
-    def __init__(self, classes=10):
+    def __init__(self, outputs=10):
         super().__init__()
-        self.classes_count = classes
+        self.outputs = outputs
 
     def forward(self, images):
-        return -(255 * images[:, 0, 0, 1:2] - torch.arange(self.classes_count)).abs()
+        return -(255 * images[:, 0, 0, 1:2] - torch.arange(self.outputs)).abs()
 
 
 def publish(folder, classes=10, names=STANDARD):
@@ -67,6 +68,30 @@ def test_a_hundred_classes_fewer_images_and_missing_files(tmp_path):
     assert (result.images, result.corruption_mean, result.severities) == (4, 0.5, [2])
     assert "lack gaussian_noise.npy" in result.warnings[0]
     assert measure(tmp_path / "set", attacks="corruption:name=spatter:severity=1").mean == 0.9
+
+
+def test_the_command_matches_classes_by_name_and_adds_a_severity(tmp_path, cli):
+    folder, out = publish(tmp_path / "CIFAR-10-C", names=["snow"]), tmp_path / "out"
+    backwards = (
+        "class Backwards(ReadsThePixel):\n    def forward(self, x): return super().forward(x).flip(1)\n"
+    )
+    (tmp_path / "net.py").write_text(
+        f"import torch\nfrom torch import nn\n{inspect.getsource(ReadsThePixel)}{backwards}"
+    )
+    (tmp_path / "names.txt").write_text("\n".join(reversed(CorruptedFiles.find(folder).classes)))
+    command = [
+        "evaluate",
+        f"{tmp_path}/net.py:Backwards",
+        "--data",
+        folder,
+        "--classes",
+        tmp_path / "names.txt",
+    ]
+    first = cli(*command, "--suite=corruptions:severity=2", "--out", out, "--json")
+    assert (first["corruption_mean"], first["severities"], first["data"]) == (0.8, [2], "CIFAR-10-C")
+    assert "severities 1, 2, 3, 4, 5: 70.0%" in " ".join(cli(*command, "--out", out).split())
+    assert len((out / "journal.jsonl").read_text().splitlines()) == 5
+    assert "Leave out --split" in cli(*command, "--split=all", status=2)
 
 
 @pytest.mark.parametrize(

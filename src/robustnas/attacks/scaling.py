@@ -13,6 +13,8 @@ from robustnas.attacks.base import Target
 from robustnas.networks.frozen import Classifier
 
 _USUAL_LEAD = 4.0
+_SATURATING_MARGIN = 16
+"""Past it, the top class's probability rounds to 1 in float32."""
 RESCALED = "The logits are unusually small or large, so some attacks rescaled them. No prediction changes."
 SMALL = (
     "The logits are small, which weakens attacks on the cross-entropy, such as FGSM. "
@@ -37,15 +39,16 @@ class LogitRange:
         """1 inside the range. Otherwise a power of two, by which floats multiply exactly."""
         top, second = logits.topk(2, dim=1).values.unbind(dim=1)
         lead, margin = float((top - logits.mean(dim=1)).median()), float((top - second).max())
-        if lead <= 0 or (lead >= self.least_lead and margin <= self.widest_margin):
+        # With two classes, a flat softmax aims at the right one anyway.
+        too_small = lead < self.least_lead and logits.shape[1] > 2
+        if lead <= 0 or margin <= 0 or not (too_small or margin > self.widest_margin):
             return 1.0
-        # Classes masked with -1e9 make the lead huge, so the margin bounds how far logits shrink.
-        size = lead if lead < self.least_lead else min(lead, margin)
-        return 2.0 ** round(math.log2(_USUAL_LEAD / size))
+        # Classes masked with -1e9 make the lead huge, and one sure image must not saturate.
+        wanted = round(math.log2(_USUAL_LEAD / (lead if too_small else min(lead, margin))))
+        return 2.0 ** min(wanted, math.floor(math.log2(_SATURATING_MARGIN / margin)))
 
 
-USUAL = LogitRange(0.5, 16)
-"""Past a margin of 16, the top class's probability rounds to 1 in float32."""
+USUAL = LogitRange(0.5, _SATURATING_MARGIN)
 WORKABLE = LogitRange(0.05, 80)
 """For attacks whose exact result others can reproduce. Past 80, the other probabilities underflow."""
 
@@ -63,7 +66,7 @@ def rescaled_for(target: Target, logits: Tensor, allowed: LogitRange | None) -> 
     """`target`, or a copy whose logits have a usual size. `logits` are its clean ones."""
     factor = 1.0 if allowed is None else allowed.factor(logits)
     if factor == 1:
-        if allowed is WORKABLE and logits.shape[1] > 2 and USUAL.factor(logits) > 1:
+        if allowed is WORKABLE and USUAL.factor(logits) > 1:
             target.notes.append(SMALL)
         return target
     if WORKABLE.factor(logits) < 1:

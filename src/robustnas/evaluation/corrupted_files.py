@@ -5,6 +5,7 @@ and `labels.npy`. Nothing is unpacked, and only the images that are asked for ar
 """
 
 import os
+import re
 import tarfile
 import tokenize
 from dataclasses import dataclass
@@ -21,6 +22,7 @@ from robustnas.data.dataset import Dataset, Indices, Split
 
 SEVERITIES = 5
 _NAMES = ("labels", *STANDARD, *get_args(HeldOut))
+_ARCHIVE = re.compile(r"cifar[-_]?100?[-_]?c\b.*\.(tar|tgz|gz|zip)$", re.IGNORECASE)
 _CIFAR_10 = "airplane automobile bird cat deer dog frog horse ship truck"
 _CIFAR_100 = """
 apple aquarium_fish baby bear beaver bed bee beetle bicycle bottle bowl boy bridge bus butterfly camel can
@@ -81,7 +83,7 @@ class CorruptedFiles:
         if os.path.isdir(path):  # noqa: PTH112 - Path.is_dir raises on a text too long for a path
             stored = _in_folder(path)
         else:
-            stored = _in_tar(path) if path.name.lower().endswith("-c.tar") and path.is_file() else {}
+            stored = _in_tar(path) if _ARCHIVE.match(path.name) and path.is_file() else {}
         return cls(path, stored) if stored.keys() - {"labels"} else None
 
     def dataset(self) -> Dataset:
@@ -136,6 +138,8 @@ def _in_folder(path: Path) -> dict[str, _Stored]:
 
 
 def _in_tar(path: Path) -> dict[str, _Stored]:
+    if path.suffix.lower() != ".tar":
+        raise UsageError(f"{path} is compressed. Unpack it and give the folder, or give the published .tar.")
     try:
         with tarfile.open(path, "r:") as archive:
             members = {PurePosixPath(each.name).name: each for each in archive if each.isfile()}

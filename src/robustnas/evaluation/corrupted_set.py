@@ -127,8 +127,7 @@ def _figures(
     outcomes = {name: to_bits(each) for name, each in flags.items()}
     # No image is left out for being wrong when clean, and the best figure stands in for the clean one.
     best = max(flags, key=lambda name: flags[name].sum())
-    measured = {name: attacks[name] for name in outcomes}
-    result = summarise([Survival(outcomes[best], outcomes)], measured, seed)
+    result = summarise([Survival(outcomes[best], outcomes)], attacks, seed)
     result = with_class_figures(result, replace(predictions[best], seen="best"), CHECK_THE_MODEL)
     no_clean = f"{title} holds no clean images"
     reasons = {
@@ -141,9 +140,11 @@ def _figures(
         warnings.append(f"These {title} files lack {some(absent)}, so the mean is not the published one.")
     result = replace(
         result,
-        accuracy={name: result.accuracy.get(name) for name in attacks},
+        accuracy={name: result.accuracy[name] if name in outcomes else None for name in attacks},
         per_class={name: each.per_class(flags[name]) for name, each in predictions.items()},
         balanced={name: balanced_accuracy(flags[name], each.labels) for name, each in predictions.items()},
+        intervals={name: result.intervals[name] for name in outcomes},
+        mean=float(np.mean([each.mean() for each in flags.values()])),
         hrs={},
         confusion=None,
         outcomes=outcomes,

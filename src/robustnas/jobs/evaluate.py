@@ -9,6 +9,8 @@ from robustnas.attacks.evaluation import Evaluation, default_batch_size
 from robustnas.attacks.suites import choose_attacks
 from robustnas.core.errors import UsageError
 from robustnas.core.files import write_atomically
+from robustnas.evaluation.corrupted_files import CorruptedFiles
+from robustnas.evaluation.corrupted_run import evaluate_on_files
 from robustnas.evaluation.shipped import attacks_for_onnx, labelled, linked_source, source_warnings
 from robustnas.evaluation.streaming import draw_examples, evaluate_split, first_images, weights_digest
 from robustnas.execution.resources import Resources
@@ -44,6 +46,8 @@ def evaluate_saved(options: EvaluateOptions) -> SavedEvaluation:
         print(result.accuracy["apgd-ce"])
     """
     sources, is_onnx = _sources(options)
+    if files := CorruptedFiles.find(options.data):
+        return SavedEvaluation(**vars(evaluate_on_files(files, sources[0], options)), data=files.name)
     if is_onnx:
         attacks = attacks_for_onnx(options.attacks, options.suite, options.eps, has_source=len(sources) > 1)
     else:

@@ -36,13 +36,21 @@ def transfer(options: TransferOptions) -> TransferResult:
     labels = [source.label for source in sources]
     names = [label if labels.count(label) == 1 else f"{label}#{n}" for n, label in enumerate(labels, 1)]
     with Resources(options.device, options.workers).here() as device:
-        models, dataset = open_models(sources, options.data, options.image_size, device)
+        models, dataset = open_models(
+            sources,
+            options.data,
+            options.image_size,
+            device,
+            split=options.split,
+            images=options.images,
+            out=options.out,
+        )
         if reason := attack.why_not_applicable(dataset.image_shape):
             raise UsageError(f"{name} is not applicable, since {reason}. Choose another.")
         attack.check_installed()
         labellings = [labelling(model, dataset) for model in models]
         splits = [first_images(each.split, options.images)[0] for each in labellings]
-        warnings, notes = first_images(dataset.test, options.images)[1], []
+        warnings, notes = first_images(dataset.test, options.images)[1] + dataset.warnings, []
         for label, model, matched in zip(names, models, labellings, strict=True):
             warnings += [f"{label}: {text}" for text in (*model.warnings, *matched.warnings)]
             notes += [f"{label}: {text}" for text in (*model.notes, *matched.notes)]

@@ -12,6 +12,7 @@ from robustnas.options.outside import RUNS_CODE
 
 if TYPE_CHECKING:
     from robustnas.attacks.base import Attack
+    from robustnas.data.loading import Data
     from robustnas.models.starting import Anything
 
 _EACH = "Give it once for all outside models, or once for each."
@@ -35,6 +36,14 @@ class TransferOptions(
     )
     attack: str | Attack = option(
         "The attack that makes the images.", default="pgd-linf", kw_only=False, resume="resolved"
+    )
+    data: Data | None = option(default=None, shown_default="the first model's own")  # type: ignore[assignment]
+    split: str | None = option(
+        "train, validation, test or all.",
+        default=None,
+        resume="resolved",
+        shown_default="test, or all of a new folder that has no splits",
+        panel=groups.DATA,
     )
     eps: float | str | None = option(
         "The radius of an l∞ attack, such as 4/255.", default=None, resume="resolved"
