@@ -18,6 +18,7 @@ from robustnas.models.starting import takes_size
 from robustnas.options.base import job
 from robustnas.options.transfer import TransferOptions
 from robustnas.runs.folder import open_run
+from robustnas.runs.identity import UNKNOWN
 from robustnas.runs.journal import Journal
 
 
@@ -58,10 +59,12 @@ def transfer(options: TransferOptions) -> TransferResult:
         settings = {
             "models": [weights_digest(module) for module in modules],
             "images": splits[0].fingerprint(),
+            "class_order": [digest(split.labels.tolist())[:16] for split in splits],
             "attack": [name, attack],
         }
-        basis = digest([model.code for model in models], [split.fingerprint() for split in splits])[:16]
-        with open_run(options.out, "transfer", options.identity(settings)) as folder:
+        basis = digest([model.code for model in models], settings["class_order"])[:16]
+        identity, unrecorded = options.identity(settings), {"class_order": UNKNOWN}
+        with open_run(options.out, "transfer", identity, old_defaults=unrecorded) as folder:
             journal = Journal(folder.path)
             counts = transfer_counts(modules, splits, attack, device, options.seed, journal, basis)
             result = transfer_result(names, name, attack, counts, splits[0])
