@@ -29,6 +29,8 @@ def json_keys(annotation, prefix=""):
         return [key for inner in typing.get_args(annotation) for key in json_keys(inner, prefix)]
     keys = []
     for field in dataclasses.fields(annotation):
+        if not field.metadata.get("json", True):
+            continue
         keys.append(prefix + field.name)
         if prefix.count(".") < 3:
             keys += json_keys(field.type, f"{prefix}{field.name}.")

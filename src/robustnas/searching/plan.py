@@ -149,10 +149,9 @@ def _strategy(options: SearchOptions, preset: Preset) -> Strategy:
     for name, settings in preset.strategies.items():
         if issubclass(kind, STRATEGIES.lookup(name)):
             defaults |= settings
-    if options.out is not None and kind.former_defaults and (Path(options.out) / MANIFEST).is_file():
-        # A folder of release 0.1 goes on as it began.
-        if not RunFolder.read(Path(options.out)).has_checksums:
-            defaults |= kind.former_defaults
+    is_resumed = options.out is not None and (Path(options.out) / MANIFEST).is_file()
+    if is_resumed and not RunFolder.read(Path(options.out or "")).has_checksums:
+        defaults |= kind.former_defaults  # a folder of release 0.1 goes on as it began
     return STRATEGIES.create(options.strategy, **defaults)
 
 
