@@ -26,10 +26,12 @@ def files(tmp_path_factory, data, trained):
     home = tmp_path_factory.mktemp("options")
     write_npz(home / "other", counts=(120, 36))
     write_picture(home / "one.png", "red")
-    (home / "net.py").write_text(FACTORY)
+    (home / "net.py").write_text(FACTORY + "def other():\n    return nn.Sequential(make(), nn.ReLU())\n")
     (home / "archs.txt").write_text(DEAD_BRANCH)
     (home / "classes.txt").write_text("1\n0\n2\n3\n")
-    (home / "other.csv").write_text("".join(TABLE.read_text().splitlines(keepends=True)[:-3]))
+    rows = ["arch,acc,other", *(f"{line},{n}" for n, line in enumerate(TABLE.read_text().split()[1:]))]
+    (home / "table.csv").write_text("\n".join(rows))
+    (home / "other.csv").write_text("\n".join(rows[:-3]))
     torch.save({"1.weight": torch.eye(4, 192), "1.bias": torch.zeros(4)}, home / "weights.pt")
     robustnas.search(out=home / "search", space="nb201", budget=3, data=data, **TINY)
     return home
@@ -40,17 +42,20 @@ def calls(files, data, trained):
     """A tiny call of each command, or one for each way in which it can work."""
     here, net = {"data": data, "workers": 1}, f"{files}/net.py:make"
     run = {"epochs": 1, "images": 8, **here}
-    search = {"space": "nb201", "budget": 2, **here, **TINY}
+    search = {"space": "nb201", **here, **TINY}
     return {
-        "run": [run | search | {"method": "proxy", "recipe": BRIEF}, run | {"method": "auto", "budget": 1}],
+        "run": [
+            run | search | {"method": "proxy", "budget": 2, "recipe": BRIEF},
+            run | {"method": "auto", "budget": 1},
+        ],
         "search": [search | {"evaluator": name} for name in ("proxy", "supernet", "train", len)]
-        + [search | {"table": TABLE, "target": "acc"}],
+        + [search | {"table": files / "table.csv", "target": "acc"}],
         "score": [{"archs": [CELL], "proxy": "params", **here, **TINY}],
         "train": [{"arch": CELL, "recipe": BRIEF, **run, **TINY}],
         "evaluate": [{"model": model, "attacks": "clean,fgsm", **here} for model in (trained, net)],
         "transfer": [{"models": [trained, net], "attack": "fgsm", **here}],
         "compare": [{"archs": [CELL], "recipe": BRIEF, "attacks": "clean,fgsm", **run, **TINY}],
-        "correlate": [{"table": TABLE, "target": "acc", "proxy": "macs", **here, **TINY}],
+        "correlate": [{"table": files / "table.csv", "target": "acc", "proxy": "macs", **here, **TINY}],
         "analyze": [{"folder": files / "search"}],
         "export": [{"model": trained, "out": "model.pt2"}],
         "predict": [{"model": trained, "images": [files / "one.png"]}],
@@ -96,8 +101,8 @@ def other_values(files, trained):
         "top": 2,
         "prune": False,
         "table": files / "other.csv",
-        "target": "none",
-        "supernet": files,
+        "target": "other",
+        "supernet": ROOT / "tests/runs/stored/format-1/run/search",
         "recipe": "trades",
         "epochs": 2,
         "batch_size": 7,
