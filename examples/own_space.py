@@ -25,9 +25,9 @@ class Chain(robustnas.Space):
 
     def graph(self, arch: str, skeleton: robustnas.Skeleton) -> robustnas.Graph:
         graph, x = robustnas.GraphBuilder(skeleton.image_shape), 0
-        for place, kernel in enumerate(self.encode(arch)):
-            x = graph.conv(x, f"conv{place}", (skeleton.channels or 16) * 2**place, kernel, stride=2)
-            x = graph.end_block(graph.relu(graph.norm(x, f"norm{place}")))
+        for index, kernel in enumerate(self.encode(arch)):
+            x = graph.conv(x, f"conv{index}", (skeleton.channels or 16) * 2**index, kernel, stride=2)
+            x = graph.end_block(graph.relu(graph.norm(x, f"norm{index}")))
         return graph.finish(graph.classifier(x, "classifier", skeleton.classes))
 
 

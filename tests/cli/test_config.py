@@ -12,7 +12,7 @@ from robustnas.core.plugin_files import LOADED
 from robustnas.core.registry import forget_plugin
 from robustnas.evaluators import TableEvaluator
 from robustnas.strategies import Evolution
-from tests.support import CELL, COMMAND, DEAD_BRANCH, ROOT, TINY
+from tests.support import CELL, COMMAND, DEAD_BRANCH, ROOT, TINY, same_weights
 
 PLUGIN = """
 import robustnas
@@ -88,9 +88,7 @@ def test_a_folder_started_from_python_objects_is_repeated_from_anywhere(cli, tmp
     monkeypatch.chdir("elsewhere")
     assert cli("search", "--config=../s/config.toml", "--json")["best"]["arch"] == found.best.arch
     cli("train", "--config=../t/config.toml", "--out=again")
-    assert (tmp_path / "elsewhere/again/model.safetensors").read_bytes() == (
-        tmp_path / trained.model
-    ).read_bytes()
+    assert same_weights(robustnas.load("again"), trained.network)
     assert cli("train", "--config=../t/config.toml", "--json")["accuracy"] == trained.accuracy
 
 

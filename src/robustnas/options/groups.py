@@ -73,12 +73,11 @@ class Watching(Options):
 
         with ExitStack() as stack:
             stack.enter_context(super().in_force())
-            stack.enter_context(
-                watching([self.callbacks] if callable(self.callbacks) else self.callbacks or ())
-            )
-            if self.tensorboard is not None:
+            if self.tensorboard is not None:  # first, since a user's callback may stop the job
                 logger = stack.enter_context(closing(TensorBoard(self.tensorboard)))
                 stack.enter_context(watching([logger]))
+            callbacks = [self.callbacks] if callable(self.callbacks) else self.callbacks
+            stack.enter_context(watching(callbacks or ()))
             yield
 
 
