@@ -176,6 +176,7 @@ def test_one_config_file_gives_the_same_latex_table_after_a_kill(cli, tmp_path, 
         "epochs": 1,
         "images": 4,
     }
+    config["archs"] = [arch.replace("cells=3:channels=8", "cells=1:channels=2") for arch in config["archs"]]
     (tmp_path / "compare.toml").write_text(tomli_w.dumps(config | {"workers": 1}))
     journal = tmp_path / config["out"] / "journal.jsonl"
     with subprocess.Popen(

@@ -33,6 +33,13 @@ def commands(page):
     return [shlex.split(line, comments=True)[1:] for line in lines if line.startswith("robustnas ")]
 
 
+def anchors(page):
+    """As GitHub makes them from the headings."""
+    prose = re.sub("```.*?```", "", page.read_text("utf-8"), flags=re.DOTALL)
+    headings = re.findall("^#+ (.*)", prose.lower(), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading).replace(" ", "-") for heading in headings}
+
+
 def test_the_readme_runs(cli, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     write_untidy_folder(tmp_path / "photos")
@@ -61,6 +68,8 @@ def tiny_papers(tmp_path, monkeypatch):
     suite = [name + short[name] for name in short]
     monkeypatch.setattr(Whitebox, "attacks", lambda self: suite)
     monkeypatch.setattr("robustnas.reports.page._svg_address", lambda draw: "")
+    monkeypatch.setattr("robustnas.evaluation.streaming.example_grid", lambda *arguments: b"")
+    monkeypatch.setattr("robustnas.tables.agreement._RESAMPLES", 2)
 
     large = ("resnet18", "densenet121", "vgg19", "mobilenetv2", "googlenet", "pdarts", "advrush")
     assert all(map(resolve_arch, large))
@@ -115,6 +124,4 @@ def test_commands_parse_and_links_lead_somewhere(page):
     for file, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
         target = page.parent / file if file else page
         assert target.is_file()
-        assert not anchor or f"# {anchor.replace('-', ' ')}\n" in target.read_text("utf-8").lower().replace(
-            "-", " "
-        )
+        assert not anchor or anchor in anchors(target)

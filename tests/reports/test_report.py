@@ -40,11 +40,11 @@ def test_a_run_s_page_is_whole_self_contained_and_safe(tmp_path):
     low, high = result.evaluation.intervals["pgd-linf"]
     headline = f"pgd-linf at l∞ 8/255 {result.accuracy['pgd-linf']:.1%} 95% interval {low:.1%} to {high:.1%}"
     assert headline in words(page)
-    name = result.evaluation.classes[2]
-    assert f"{name} 10 {100 * result.evaluation.per_class['clean'][name]:.2f}" in words(page)
+    assert f"猫 36 10 {100 * result.evaluation.per_class['clean']['猫']:.2f}" in words(page)
+    assert f"Latency {result.latency_ms:.3g} ms an image on cpu, with" in words(page)
     assert "HRS, the harmonic robustness score, is" in page
     drawn = [ElementTree.fromstring(base64.b64decode(s)) for s in re.findall('svg\\+xml;base64,(.*?)"', page)]
-    assert set(result.evaluation.classes[1:]) <= {text for figure in drawn for text in figure.itertext()}
+    assert {"猫", "$x^$"} <= {text for figure in drawn for text in figure.itertext()}
 
 
 def test_an_unfinished_folder_has_a_report_and_figures(tmp_path, trained):

@@ -4,6 +4,7 @@ import pytest
 
 import robustnas
 from robustnas.core.files import jsonable
+from robustnas.reports.delivery import baseline_text, race_table
 from robustnas.reports.formats import comma_separated, latex, markdown
 from robustnas.reports.table import Column, Estimate, Table, percentages
 from robustnas.reports.terminal import evaluation_lines, search_explanation
@@ -63,3 +64,24 @@ def test_the_terminal_says_what_es_crna_me_merged_and_saved():
     assert "left 2 of 4 to run" in text
     assert "25% of the work" in text
     assert "fgsm l∞ 8/255 0.650 pgd-l2, hue" in text
+
+
+def test_the_race_and_the_baseline_carry_their_intervals():
+    entrants = [
+        {"name": name, "arch": name, "params": 900, "resolution": [16, 16], "images_a_second": None}
+        for name in ("standard", "deeper", "wider")
+    ]
+    top = [
+        {"arch": "deeper", "metrics": {"clean": 0.7, "robust": 0.5, "lead": 0.05, "lead_error": 0.01}},
+        {"arch": "standard", "metrics": {"clean": 0.6, "robust": 0.4, "lead": 0.0, "lead_error": 0.0}},
+        {"arch": "wider", "metrics": {}, "failure": "it diverged"},
+    ]
+    run = {"arch": "deeper", "plan": {"entrants": entrants}, "search": {"top": top, "evaluations": 3}}
+    assert race_table(run).body() == [
+        ["standard", "900", "16×16", "60.00", "40.00", ""],
+        ["deeper (chosen)", "900", "16×16", "70.00", "50.00", "+5.00 (+3.04 to +6.96)"],
+        ["wider", "900", "16×16", "failed", "", ""],
+    ]
+    for interval, verdict in (((0.01, 0.1), "is more"), ((-0.1, -0.01), "is less"), ((-0.01, 0.1), "is not")):
+        baseline = {"params": 900, "training_seconds": 9, "difference": {"robust": {"interval": interval}}}
+        assert f"The model {verdict}" in baseline_text({"baseline": baseline, "training_seconds": 9})

@@ -19,6 +19,7 @@ from robustnas.core.settings import split_names
 from robustnas.data.loading import load_data
 from robustnas.evaluation.streaming import first_images
 from robustnas.execution.resources import Resources
+from robustnas.jobs.former_folder import former_folder
 from robustnas.models.trainable import Trainable
 from robustnas.options.base import job
 from robustnas.options.compare import CompareOptions
@@ -57,7 +58,7 @@ def compare(options: CompareOptions) -> CompareResult:
         entrants, warnings = at_sizes(entrants, options.cells, options.channels)
     attacks, suites = _attacks(options, eps)
 
-    dataset = load_data(options.data, image_size=options.image_size)
+    dataset = load_data(options.data, image_size=options.image_size, out=options.out)
     applicable(attacks, dataset.image_shape)  # a missing extra is named before the training
     test, cautions = first_images(dataset.test, options.images)
     models = [Trainable.of(each.start, dataset) for each in entrants]
@@ -72,6 +73,8 @@ def compare(options: CompareOptions) -> CompareResult:
 
     settings = _model_settings(models) | {"recipe": recipe, "attacks": list(attacks.items())}
     settings = options.identity(settings | {"data": dataset.identity(), "images": len(test)})
+    if options.out is None and (former := former_folder("compare", settings, dataset)):
+        return compare(**replace(options, out=former).values())
     seeds = list(range(options.seed, options.seed + options.seeds))
     with open_run(options.out or default_folder("compare", settings), "compare", settings) as folder:
         journal = Trials(folder.path, options.seed)

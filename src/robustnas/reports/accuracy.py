@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 CORRUPTION = "corruption:name="
-_MOST_HEADLINES = 3
+_MOST_HEADLINES, _LONGEST_LABEL = 3, 28
 Family = tuple[str, str]
 """An attack's kind, and its settings other than the radius."""
 
@@ -107,12 +107,17 @@ def accuracy_table(evaluation: Result) -> Table:
     return Table([Column("Attack"), Column("Radius"), *figures], rows, notes).without_empty_columns()
 
 
+def _two_lines(label: str) -> str:
+    parts = label.rsplit(" at ", 1) if len(label) > _LONGEST_LABEL else [label]
+    return "\n".join(plain(part, _LONGEST_LABEL) for part in parts)
+
+
 def accuracy_bars(
     series: Mapping[str, Mapping[str, tuple[float, Any]]], chance: float | None = None
 ) -> "Figure":
     """`series` maps each model's name to each attack's label, and that to an accuracy and its interval."""
     labels = list(dict.fromkeys(label for bars in series.values() for label in bars))
-    height = 1.2 + len(labels) * max(0.3, 0.16 * len(series)) + 0.1 * len(series)
+    height = 1.2 + len(labels) * max(0.32, 0.16 * len(series)) + 0.1 * len(series)
     figure, axes = new_axes("Accuracy (%), with 95% intervals", height=height)
     thickness = 0.8 / len(series)
     for number, (name, bars) in enumerate(series.items()):
@@ -131,7 +136,7 @@ def accuracy_bars(
         axes.axvline(100 * chance, color="#1f2933", linestyle=":", label="chance")
     if chance is not None or any(series):
         legend_above(figure, 2)
-    axes.set_yticks(range(len(labels)), [plain(label, 38) for label in labels], fontsize=8)
+    axes.set_yticks(range(len(labels)), [_two_lines(label) for label in labels], fontsize=8)
     axes.set_xlim(0, 100)
     axes.invert_yaxis()
     return figure

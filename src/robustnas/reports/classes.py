@@ -50,7 +50,9 @@ def class_table(evaluation: Result, splits: Result | None = None, weakest: int |
         notes.append(f"Left out: {counted(empty, 'class', 'classes')} without images here.")
     if weakest is not None and len(names) > weakest:
         title = f"The {weakest} weakest of {len(names):,} classes"
-        names = sorted(names, key=lambda name: [per_class[a][name] for a in reversed(attacks)])[:weakest]
+        names = sorted(
+            names, key=lambda name: [*(per_class[a][name] for a in reversed(attacks)), -images[name]]
+        )[:weakest]
     columns = [Column("Class"), counts("Trained on"), counts("Images")]
     columns += [percentages(attack, detail=radii[attack]) for attack in attacks]
     rows = [

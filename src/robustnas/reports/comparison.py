@@ -42,7 +42,9 @@ def _notes(result: Result) -> list[str]:
     images = counted(result["images"], "test image")
     if _seeds(result) == 1:
         return [f"Accuracy on {images}, from one seed. Another seed may move it by several points."]
-    notes = [f"Accuracy on {images}: the mean of {_seeds(result)} seeds ± half its 95% Student's t interval."]
+    notes = [
+        f"Accuracy on {images}: the mean of {_seeds(result)} seeds ± the half-width of its 95% t interval."
+    ]
     if _against_first(result):
         notes.append(
             "A difference pairs the two entrants seed by seed. If its interval covers 0, it may be luck."

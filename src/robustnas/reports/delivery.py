@@ -28,7 +28,8 @@ def plan_text(run: Result) -> list[str]:
         text = [f"The plan is a fixed amount of work, here on {machine}."]
     else:
         text = [f"The plan fits {plan['minutes']:g} min to the speed that was measured on {machine}."]
-    text.append(plan["sizing"])
+    if plan["sizing"] not in run["choice"]:
+        text.append(plan["sizing"])
     if plan.get("race_seconds"):
         text.append(f"Each entrant had {plan['race_seconds']:.3g} s in the race.")
     if run.get("images_seen") and run.get("training_seconds"):
@@ -80,7 +81,8 @@ def baseline_text(run: Result) -> str:
         verdict = "is not shown to be more or less robust than the baseline"
     return (
         f"The model {verdict}: small-resnet with {baseline['params']:,} parameters, "
-        f"trained for {baseline['training_seconds']:,.0f} s."
+        f"trained for {baseline['training_seconds']:,.0f} s "
+        f"against the model's {run['training_seconds']:,.0f} s."
     )
 
 

@@ -26,7 +26,7 @@ def merging_text(search: Result) -> list[str]:
         f"Evaluations that ranked a first sample of networks alike were merged, which left {kept} of {total} "
         f"to run. The score is then their weighted sum, which estimates the mean of all {total}."
     ]
-    saved = f"That saved {total - kept} evaluations on every later candidate."
+    saved = f"That saved {counted(total - kept, 'evaluation')} on every later candidate."
     passes = findings.get("passes_a_candidate")
     if passes and passes["unmerged"]:
         share = passes["merged"] / passes["unmerged"]
@@ -59,8 +59,7 @@ def surrogate_text(search: Result) -> str:
     if search["low_fidelity"]:
         text += f" and {search['low_fidelity']:,} at low fidelity"
     if offspring := search["findings"].get("offspring"):
-        measured = len(search["findings"]["surrogate"])
-        return f"{text}. Only {measured:,} of {counted(offspring, 'offspring', 'offspring')} were measured."
+        return f"{text}. It ranked {offspring:,} offspring, of which only the best were measured."
     return f"{text}."
 
 

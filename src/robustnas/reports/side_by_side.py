@@ -63,7 +63,7 @@ def _accuracy(folders: Folders) -> Iterator[Section]:
         [*start, *(estimate(*measured[key]) if key in measured else None for key in attacks)]
         for start, measured in rows
     ]
-    note = "Intervals are 95%: over seeds for `compare --seeds`, and otherwise over images."
+    note = "Intervals are 95%: over seeds for a comparison of several seeds, and otherwise over images."
     series = {
         str(start[0]): {attack_label(*attacks[key]): figure for key, figure in measured.items()}
         for start, measured in rows
@@ -151,11 +151,9 @@ def _differing_settings(folders: Folders) -> Iterator[Section]:
 
 def shared_warnings(folders: Folders) -> list[str]:
     warnings = [f"{name}: {text}" for name, contents in folders.items() for text in contents.warnings]
-    data = [c.folder.settings["data"] for c in folders.values() if c.folder and "data" in c.folder.settings]
-    if any(each != data[0] for each in data):
-        warnings.insert(
-            0, "These folders were made from different data, so their figures are not comparable."
-        )
+    data = [c.folder.settings.get("data") or {} for c in folders.values() if c.folder]
+    if any(len({each[split] for each in data if each.get(split)}) > 1 for split in ("train", "test")):
+        warnings.insert(0, "These folders record different data, so their figures may not be comparable.")
     return warnings
 
 

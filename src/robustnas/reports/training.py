@@ -33,7 +33,7 @@ def validation_curves(epochs: Sequence[Result]) -> dict[str, Curve]:
 
 def validation_plot(curves: Mapping[str, Curve], kept: int | None = None, attack: str = "") -> "Figure":
     """`curves` are one training's under each attack, or several trainings' under one `attack`."""
-    figure, axes = new_axes("Epoch", f"Validation, {plain(attack, 24) or 'accuracy'} (%)")
+    figure, axes = new_axes("Epoch", f"Validation accuracy (%)\n{plain(attack)}".strip())
     for number, (name, curve) in enumerate(curves.items()):
         values = [100 * value for value in curve.values()]
         axes.plot(list(curve), values, ".-", color=series_colour(number), label=f" {plain(name)}")
