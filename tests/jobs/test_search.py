@@ -9,7 +9,16 @@ from robustnas.runs.journal import Journal
 from robustnas.searching import limits
 from robustnas.spaces.base import Skeleton
 from robustnas.spaces.catalogue import cost_of
-from tests.support import CELL, DEAD_BRANCH, DISCONNECTED, SMALL_DARTS, TINY, journal_of, write_npz
+from tests.support import (
+    CELL,
+    DEAD_BRANCH,
+    DISCONNECTED,
+    SMALL_DARTS,
+    TINY,
+    journal_of,
+    same_weights,
+    write_npz,
+)
 
 
 def test_pruning_and_workers_change_nothing_at_the_top(tmp_path, data):
@@ -105,7 +114,7 @@ def test_selection_never_sees_the_test_labels(tmp_path):
             robustnas.run(data=folder, out=tmp_path / f"{name}-run", space="nb201", **options, **TINY)
         )
     true, shuffled = results
-    assert true.model.read_bytes() == shuffled.model.read_bytes()
+    assert same_weights(robustnas.load(true.model), robustnas.load(shuffled.model))
     assert true.accuracy["clean"] > shuffled.accuracy["clean"]
     assert true.arch.count("skip_connect") == 2
     assert [len(ranking) for ranking in true.refinement] == [3, 2]
