@@ -77,7 +77,7 @@ def correlate(options: CorrelateOptions) -> CorrelationResult:
     if incomplete := len(table.archs) - len(complete):
         warnings.append(f"{incomplete} rows lack a target value, and are left out.")
 
-    dataset = load_data(options.data, image_size=options.image_size, out=options.out, splits=("train",))
+    dataset = load_data(options.data, image_size=options.image_size, out=options.out, splits=["train"])
     skeleton = skeleton_for(None, dataset, options.cells, options.channels)
     warnings += default_warnings(proxies.values(), archs, skeleton)
     settings = scoring_settings(proxies, dataset, skeleton, options.seed)
