@@ -15,7 +15,7 @@ from robustnas.core.errors import UsageError, first_line, import_extra
 from robustnas.core.failures import is_device_error
 from robustnas.core.progress import log
 from robustnas.core.registry import adopt, plugins
-from robustnas.execution.pool import ATTEMPTS, Lost, Task, limit_math_threads, packed, perform, portable
+from robustnas.execution.pool import ATTEMPTS, Lost, Task, prepare_worker, packed, perform, portable
 from robustnas.networks.device_check import device_warning
 
 Reply = tuple[Any, Exception | None]
@@ -34,7 +34,7 @@ class _Worker:
         try:
             components, self._task = pickle.loads(shipment)
             adopt(components)
-            limit_math_threads()
+            prepare_worker()
             return device_warning(self._device) if torch.cuda.is_available() else None, None
         except Exception as error:
             return None, portable(error)

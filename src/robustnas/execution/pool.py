@@ -1,5 +1,6 @@
 """What every pool provides, and the pool that works in this process."""
 
+import gc
 import io
 import marshal
 import pickle
@@ -74,9 +75,11 @@ def portable(error: Exception) -> Exception:
     return copy
 
 
-def limit_math_threads() -> None:
-    """Workers share the cores, so numpy must not start a thread for each."""
-    threadpool_limits(1, user_api="blas")
+def prepare_worker() -> None:
+    """Called once in a worker process, when its task is loaded."""
+    threadpool_limits(1, user_api="blas")  # workers share the cores
+    # Scanning the million objects that importing torch leaves would be a seventh of a search's time.
+    gc.freeze()
 
 
 @dataclass(frozen=True)

@@ -48,7 +48,7 @@ def main() -> None:
     import cloudpickle
 
     from robustnas.core.registry import adopt
-    from robustnas.execution.pool import limit_math_threads, perform, portable
+    from robustnas.execution.pool import prepare_worker, perform, portable
 
     setup, task = inbox.get(), None
     while True:
@@ -58,7 +58,7 @@ def main() -> None:
                 components, task, threads = pickle.loads(setup)
                 setup = b""
                 adopt(components)
-                limit_math_threads()
+                prepare_worker()
             item, device = pickle.loads(message)
             reply = cloudpickle.dumps((perform(task, item, device, threads), None))
         except Exception as error:

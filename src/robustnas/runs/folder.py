@@ -203,7 +203,8 @@ def _resume(path: Path, kind: str, identity: Identity, growing: Collection[str])
     if folder.kind != kind:
         raise UsageError(f"{path} holds the results of `{folder.kind}`. Choose another --out.")
     if changes := identity.changes(folder.settings, folder.manifest.get("code", {}), growing):
-        addition = f" You may add to its {' and '.join(growing)}." if growing else ""
+        lists = [key for key in growing if any(change.startswith(key) for change in changes)]
+        addition = f" You may add to its {' and '.join(lists)}." if lists else ""
         raise UsageError(
             f"{path} was started with other settings: {'; '.join(changes[:4])}. "
             f"Repeat those settings to resume it, or choose another --out.{addition}"

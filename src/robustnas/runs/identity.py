@@ -24,7 +24,7 @@ _SUBJECTS = {
     "init": "the starting model",
     "supernet": "the supernet",
     "table": "the table",
-    "code": "the code",
+    "model_code": "the model's code",
 }
 
 
