@@ -96,6 +96,18 @@ def test_deep_arrays_share_one_scale():
     assert (dataset.test.pixels()[..., 0] == np.rint(train // 20 / 4095 * 255)).all()
 
 
+def test_a_chosen_scale_stretches_bytes(tmp_path):
+    images = np.random.default_rng(0).integers(2, size=(30, 6, 6), dtype=np.uint8)
+    np.savez(tmp_path / "masks", images=images, labels=LABELS)
+    assert "very dark" in load_data(tmp_path).warnings[-1]
+    assert set(load_data(f"{tmp_path}:scale=1").train.pixels().flat) == {0, 255}
+
+
+def test_resized_arrays_keep_their_splits():
+    resized = load_data((IMAGES, LABELS), image_size="4x9")
+    assert (resized.image_shape, placed(resized)) == ((3, 4, 9), placed(load_data((IMAGES, LABELS))))
+
+
 class Pictures(torch.utils.data.Dataset):
     classes = NAMES
 

@@ -200,6 +200,15 @@ def test_a_workbook_with_a_title_and_a_tab_for_each_split(tmp_path):
         load_data(tmp_path)
 
 
+def test_invisible_differences_make_no_new_class(tmp_path):
+    spellings = ("red ash", "oak", "red\u00a0ash", "oak\u200b", "red  ash", "Oak")
+    rows = (f"{number}.png,{spellings[number % 6]}\n" for number in TRAIN)
+    (fill(tmp_path, "{number}.png", TRAIN) / "a.csv").write_text("path,label\n" + "".join(rows), "utf-8")
+    dataset = load_data(tmp_path)
+    assert dataset.classes == ["oak", "red ash"]
+    assert [1 - number % 2 for number in numbers_in(dataset.train)] == dataset.train.labels.tolist()
+
+
 def test_rows_without_labels_are_counted_and_named(tmp_path):
     path = table(
         fill(tmp_path, "{number}.png", range(15)) / "a.csv", "path,label", "{number}.png,{name}", TRAIN

@@ -198,8 +198,9 @@ class Dataset:
 
 def by_class(labels: Indices, order: Indices) -> list[Indices]:
     """The places `order`, in one group a class, each keeping that order."""
-    grouped = order[np.argsort(labels[order], kind="stable")]
-    return np.split(grouped, np.flatnonzero(np.diff(labels[grouped])) + 1)
+    keys = labels.astype(np.min_scalar_type(labels.max(initial=0)))[order]  # short keys sort in linear time
+    grouping = np.argsort(keys, kind="stable")
+    return np.split(order[grouping], np.flatnonzero(np.diff(keys[grouping])) + 1)
 
 
 def hold_out(split: Split, share: float, most: int, seed: int) -> tuple[Split, Split]:

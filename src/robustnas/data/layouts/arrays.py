@@ -45,10 +45,11 @@ def from_arrays(
             raise UsageError(f"{origin} has {first} images of {shape} but {role} images of {other}.")
     numbers, classes = _numbered(origin, np.concatenate(list(labels.values())), names, reading)
     ends = np.cumsum([len(array) for array in labels.values()])
-    splits = {
-        role: _resized(Split.of(as_bytes(images[role], scale, reading.legacy), part), reading)
-        for role, part in zip(parts, np.split(numbers, ends[:-1]), strict=True)
-    }
+    splits = {}
+    for role, part in zip(parts, np.split(numbers, ends[:-1]), strict=True):
+        stretched = stated and scale[1] < 255  # the only scale that also applies to bytes
+        pixels = to_bytes(images[role], scale) if stretched else as_bytes(images[role], scale, reading.legacy)
+        splits[role] = _resized(Split.of(pixels, part), reading)
     return Source(splits, classes, layout, reading.cropped, scale if stated else None)
 
 
@@ -106,7 +107,7 @@ def _scale(origin: object, arrays: list[Array], reading: Reading) -> tuple[Scale
 
 
 def as_bytes(images: Array, scale: Scale, legacy: bool = False) -> Pixels:
-    if images.dtype == np.uint8 and not 1 < scale[1] < 255:
+    if images.dtype == np.uint8:
         return np.ascontiguousarray(images)
     if legacy and scale == (0, 1):  # rounded in the array's own precision
         return np.ascontiguousarray(np.rint(images * 255), dtype=np.uint8)

@@ -40,6 +40,7 @@ _MISSING = {
     "unlabeled",
     "unlabelled",
 }
+_INVISIBLE = re.compile(r"\x1b\[[\d;]*m|[\0\u00ad\u200b]")
 _SPREADSHEET_ERROR = re.compile(r"#(N/A|REF!|VALUE!|NAME\?|DIV/0!|NULL!|NUM!)")
 
 
@@ -58,6 +59,11 @@ def is_missing(text: str) -> bool:
 def label_text(cell: str) -> str:
     """Spreadsheets and data frames turn the label 3 into 3.0."""
     return re.sub(r"^(\d+)[.,]0+$", r"\1", cell)
+
+
+def _as_seen(cell: str) -> str:
+    """Without the differences that nobody can see in a spreadsheet, such as a no-break space."""
+    return re.sub(r"[^\S\n]+", " ", _INVISIBLE.sub("", cell)).strip()
 
 
 def headings_among(headings: Sequence[str], names: Sequence[str]) -> list[str]:
@@ -149,7 +155,7 @@ def sheet_labels(sheet: Sheet, taken: Sequence[str | None], reading: Reading) ->
         if len(others) > 1 and cells <= {"0", "1"}:
             return Labels(_one_hot(sheet, others), "one column a class", True)
     heading = usual[0] if usual else pick_heading(sheet.path, others, (), None, "label", reading)
-    texts = ["" if is_missing(cell) else label_text(cell) for cell in sheet.texts(heading)]
+    texts = ["" if is_missing(cell) else label_text(cell) for cell in map(_as_seen, sheet.texts(heading))]
     return Labels(texts, f"the column {heading!r}", bool(usual))
 
 
