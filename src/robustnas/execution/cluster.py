@@ -15,7 +15,7 @@ from robustnas.core.errors import UsageError, first_line, import_extra
 from robustnas.core.failures import is_device_error
 from robustnas.core.progress import log
 from robustnas.core.registry import adopt, plugins
-from robustnas.execution.pool import ATTEMPTS, Lost, Task, prepare_worker, packed, perform, portable
+from robustnas.execution.pool import ATTEMPTS, Lost, Task, packed, perform, portable, prepare_worker
 from robustnas.networks.device_check import device_warning
 
 Reply = tuple[Any, Exception | None]

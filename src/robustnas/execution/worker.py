@@ -48,7 +48,7 @@ def main() -> None:
     import cloudpickle
 
     from robustnas.core.registry import adopt
-    from robustnas.execution.pool import prepare_worker, perform, portable
+    from robustnas.execution.pool import perform, portable, prepare_worker
 
     setup, task = inbox.get(), None
     while True:
