@@ -12,8 +12,8 @@ from torch import Tensor, nn
 
 import robustnas
 from benchmarks.speed.meters import Bench, Rows, medians, row
-from robustnas.jobs.presets import sized_recipe
 from robustnas.models.architectures import resolve_arch
+from robustnas.presets import sized_recipe
 from robustnas.spaces.base import SPACES, Skeleton
 from robustnas.training.supernets import fit_supernet
 from tests.oracles.attacks import twelve_evaluations

@@ -23,6 +23,9 @@ class Bench:
     device: torch.device
     full: bool
     matmul_rate: float
+    clock: Callable[[], float]
+    compiles: bool
+    release: Path | None
 
 
 def row(work: str, baseline: float, ours: float, notes: str = "") -> list[str]:

@@ -12,8 +12,8 @@ import robustnas
 from benchmarks.common import timed
 from benchmarks.speed.meters import Bench, Rows, child_memory, medians, row
 from robustnas.evaluators.proxy import ArchScorer
-from robustnas.jobs.score import create_proxies
-from robustnas.jobs.search import Candidate
+from robustnas.proxies.base import PROXIES
+from robustnas.searching.results import Candidate
 from robustnas.spaces.base import Skeleton
 from robustnas.spaces.catalogue import cost_of
 from robustnas.spaces.genotype import parse_genotype
@@ -35,7 +35,7 @@ def _search(bench: Bench, cells: int, channels: int, budget: int, prune: bool) -
 
 def _literal(bench: Bench, candidate: Candidate, skeleton: Skeleton) -> tuple[float, float]:
     """The baseline's seconds, and how far our score is from its own, on the same weights and images."""
-    scorer = ArchScorer(create_proxies("zcp"), bench.data.train, skeleton, seed=0)
+    scorer = ArchScorer(PROXIES.several("zcp"), bench.data.train, skeleton, seed=0)
     subject = scorer.subject(candidate.arch, bench.device)
     building, plain = timed(PlainDarts, parse_genotype(candidate.arch), skeleton.cells, skeleton.channels)
     plain.to(bench.device).load_state_dict(subject.model.state_dict())

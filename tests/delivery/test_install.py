@@ -8,7 +8,7 @@ import sys
 
 import pytest
 
-from robustnas.networks.native.library import native_available
+from tests.networks.samples import EXPECTS_KERNELS
 from tests.support import ROOT
 
 PIP = [sys.executable, "-m", "pip", "--quiet", "--disable-pip-version-check"]
@@ -55,9 +55,23 @@ def uses_kernels_after_installing(requirement, tmp_path, **settings):
     return native
 
 
+@pytest.mark.skipif(not EXPECTS_KERNELS, reason="needs a C compiler, and AVX2 on x86-64")
 def test_from_a_wheel(sources, tmp_path):
     subprocess.run([*PIP, "wheel", *OFFLINE, "--wheel-dir", tmp_path, sources], check=True)
-    assert uses_kernels_after_installing(next(tmp_path.glob("*.whl")), tmp_path) == native_available()
+    assert uses_kernels_after_installing(next(tmp_path.glob("*.whl")), tmp_path)
+
+
+def test_a_compile_error_fails_a_build_that_requires_the_kernels(sources):
+    (sources / "src/robustnas/networks/native/c/abi.h").write_text("#error broken on purpose\n")
+    done = subprocess.run(
+        [sys.executable, "setup.py", "build_ext"],
+        cwd=sources,
+        env=os.environ | {"ROBUSTNAS_REQUIRE_KERNELS": "1"},
+        capture_output=True,
+        text=True,
+    )
+    assert done.returncode != 0
+    assert "broken on purpose" in done.stderr
 
 
 @pytest.mark.skipif(not shutil.which("git"), reason="needs git")
@@ -65,4 +79,6 @@ def test_from_a_git_url_without_a_compiler(sources, tmp_path):
     git = ["git", "-C", sources, "-c", "user.name=test", "-c", "user.email=test@localhost"]
     for step in (["init", "-q"], ["add", "."], ["commit", "-qm", "Sources", "--no-gpg-sign"]):
         subprocess.run([*git, *step], check=True)
-    assert not uses_kernels_after_installing(f"git+{sources.as_uri()}", tmp_path, CC="false")
+    assert not uses_kernels_after_installing(
+        f"git+{sources.as_uri()}", tmp_path, CC="false", ROBUSTNAS_REQUIRE_KERNELS="0"
+    )

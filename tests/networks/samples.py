@@ -1,5 +1,9 @@
 """Random networks on which to compare the fast paths with PyTorch."""
 
+import os
+import platform
+import shutil
+
 import numpy as np
 import pytest
 import torch
@@ -10,6 +14,12 @@ from robustnas.core.isolation import seeded
 from robustnas.networks.native.library import native_available
 from robustnas.spaces.base import SPACES
 
+# Judged without our own code, so that a broken build fails the tests rather than skipping them.
+EXPECTS_KERNELS = (
+    shutil.which("cc") is not None
+    and os.environ.get("ROBUSTNAS_NATIVE") != "0"
+    and (platform.machine() != "x86_64" or torch.cpu._is_avx2_supported())
+)
 needs_kernels = pytest.mark.skipif(not native_available(), reason="the C kernels are not built")
 SPECS = [
     "darts:shared_inputs=true",

@@ -6,7 +6,11 @@ import pytest
 import torch
 
 from robustnas.core.devices import torch_threads
+from robustnas.core.isolation import seeded
+from robustnas.models.architectures import resolve_arch
+from robustnas.networks.native import passes
 from robustnas.networks.native.training import NativeTraining
+from robustnas.networks.network import Network
 from robustnas.spaces.base import SPACES, Skeleton
 from robustnas.spaces.supernet import Supernet
 from tests.networks.samples import SPECS, assert_close_in_norm, needs_kernels, random_network
@@ -19,14 +23,16 @@ def flat(tensors):
     return torch.cat([tensor.flatten() for tensor in tensors])
 
 
-def assert_trains_like_pytorch(fast, images):
+def assert_trains_like_pytorch(fast, images, threads=1):
     """Two passes are open at once, as in TRADES."""
     model = fast.network.train()
     model.zero_grad()
     exact, outputs = copy.deepcopy(model).double(), []
-    for network, x in ((fast, images), (exact, images.double())):
-        outputs.append(torch.cat([network(x), network(x[1:].flip(3))]))
-        (outputs[-1] * torch.linspace(-1, 2, outputs[-1].numel()).sin().view_as(outputs[-1])).sum().backward()
+    for network, x, count in ((fast, images, threads), (exact, images.double(), 1)):
+        with torch_threads(count), seeded(0):
+            logits = torch.cat([network(x), network(x[1:].flip(3))])
+            (logits * torch.linspace(-1, 2, logits.numel()).sin().view_as(logits)).sum().backward()
+        outputs.append(logits)
     assert "_Function" in type(outputs[0].grad_fn.next_functions[0][0]).__name__
     assert_close_in_norm(*outputs, 1e-4)
     assert [p.grad is None for p in model.parameters()] == [p.grad is None for p in exact.parameters()]
@@ -42,8 +48,15 @@ def assert_trains_like_pytorch(fast, images):
 @pytest.mark.parametrize("seed", range(6))
 def test_logits_gradients_and_statistics_equal_pytorch(spec, seed):
     model, images = random_network(spec, seed, count=11)
-    with torch_threads(1 + seed % 3):
-        assert_trains_like_pytorch(NativeTraining(model), images)
+    assert_trains_like_pytorch(NativeTraining(model), images)
+
+
+@pytest.mark.parametrize("openmp", [True, False])
+def test_threads_share_the_batch(openmp, monkeypatch):
+    if not openmp:
+        monkeypatch.setattr(passes, "thread_launcher", lambda: None)
+    model, images = random_network(SPECS[-1], 0, count=11)
+    assert_trains_like_pytorch(NativeTraining(model), images, threads=3)
 
 
 def test_supernet_paths_share_weights_and_dirty_memory():
@@ -56,14 +69,22 @@ def test_supernet_paths_share_weights_and_dirty_memory():
             block.fill(np.nan)
 
 
-def test_drop_path_is_left_to_pytorch():
-    model, images = random_network("darts", 0, count=8)
-    model.train().drop_path = 0.5
-    assert not torch.equal(NativeTraining(model)(images), NativeTraining(model)(images))
+def test_drop_path_and_the_auxiliary_head_equal_pytorch():
+    skeleton = Skeleton(4, (3, 32, 32), 3, 2, auxiliary=True)
+    model = Network(SPACES.create("darts").graph(resolve_arch("darts_v2"), skeleton)).train()
+    model.drop_path, images = 0.3, torch.rand(6, 3, 32, 32, generator=torch.Generator().manual_seed(0))
+    results = []
+    for runner in (NativeTraining(model), model):
+        with seeded(0):
+            logits = torch.cat(runner(images, with_auxiliary=True), dim=1)
+        gradients = torch.autograd.grad(logits.sin().sum(), list(model.parameters()))
+        results.append((logits, flat(gradients)))
+    for ours, theirs in zip(*results, strict=True):
+        assert not torch.equal(ours, theirs)
+        assert_close_in_norm(ours, theirs, 1e-2)
 
 
 def test_a_pytorch_pass_may_still_be_open():
-    """TRADES with an auxiliary head runs one pass in PyTorch and the next on the kernels."""
     model, images = random_network("nb201", 0, count=8)
     difference = model.train()(images) - NativeTraining(model)(images)
     difference.sum().backward()

@@ -82,9 +82,6 @@ def score(
     return float(guarded(subject, chosen.measure))
 
 
-create_proxies = PROXIES.several
-
-
 @job(ScoreOptions)
 def score_archs(options: ScoreOptions) -> ScoreResult:
     """Score several untrained networks on the same training images. This is the `score` command.

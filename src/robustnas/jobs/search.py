@@ -8,7 +8,6 @@ from robustnas.options.base import job
 from robustnas.options.search import SearchOptions
 from robustnas.runs.folder import open_run
 from robustnas.searching.plan import plan_search
-from robustnas.searching.results import Candidate as Candidate
 from robustnas.searching.results import SearchResult
 from robustnas.searching.study import carry_out
 

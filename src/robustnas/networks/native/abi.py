@@ -67,7 +67,7 @@ Source = _structure(
     (_Geometry, "geometry"),
     (Operand, "weights gradients"),
     (Array, "weight bias"),
-    (c_int64, "out_stride in_stride tap_stride"),
+    (c_int64, "out_stride in_stride row_stride tap_stride unrolled"),
     (Array, "gamma beta mean variance batches_tracked"),
     (c_double, "epsilon momentum"),
 )

@@ -1,6 +1,7 @@
 """Instructions over symbolic buffers, and their assembly into the arrays that C reads."""
 
 import itertools
+import operator
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -122,11 +123,14 @@ def _overwritable(i: Instruction, position: int) -> Buffer | None:
 def choose_group(run: Sequence[Instruction], low_precision: bool) -> int:
     """As many images as make rereading a layer's weights cheap beside reading its tensors."""
     dense = {i.geometry for i in run if i.op in _DENSE}
-    wanted, allowed = 1, _LARGEST_GROUP
-    for g in dense:
-        tensors = g.in_channels * g.in_height * g.in_width + g.out_channels * g.out_height * g.out_width
-        wanted = max(wanted, g.in_channels * g.out_channels * g.taps // tensors)
-        allowed = min(allowed, _GROUP_FLOATS // tensors)
+    weights = [g.in_channels * g.out_channels * g.taps for g in dense]
+    tensors = [
+        g.in_channels * g.in_height * g.in_width + g.out_channels * g.out_height * g.out_width for g in dense
+    ]
+    wanted = max(map(operator.floordiv, weights, tensors), default=1)
+    # Weights that outgrow the cache by far cost more to reread than the tensors do.
+    room = max(_GROUP_FLOATS, max(weights, default=0) // 4)
+    allowed = min(_LARGEST_GROUP, room // max(tensors, default=1))
     in_pairs = low_precision and any(i.op == Op.CONV_WEIGHTS for i in run)
     group = max(min(wanted, allowed), 2 if in_pairs else 1)
     return 1 << (group.bit_length() - 1)  # a power of two, which divides the usual batches

@@ -1,5 +1,6 @@
 """Tells the C kernels where a network's tensors are."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
@@ -96,14 +97,16 @@ class Binding:
         return tensor
 
     def _strides(self) -> dict[str, list[int]]:
-        strides: dict[str, list[int]] = {"out_stride": [], "in_stride": [], "tap_stride": []}
+        strides: defaultdict[str, list[int]] = defaultdict(list)
         for layer, weight in zip(self.program.packed_layers, self._tensors["weight"], strict=True):
-            taps = layer.geometry.taps
-            ins = layer.geometry.in_channels if layer.packing == Packing.DENSE else 1
+            taps = layer.geometry.taps * layer.unrolled
+            ins = layer.geometry.in_channels // layer.unrolled if layer.packing == Packing.DENSE else 1
             channels_last = weight is not None and not weight.is_contiguous()
+            in_stride, tap_stride = (1, ins) if channels_last else (taps, 1)
             strides["out_stride"].append(ins * taps)
-            strides["in_stride"].append(1 if channels_last else taps)
-            strides["tap_stride"].append(ins if channels_last else 1)
+            strides["in_stride"].append(in_stride)
+            strides["row_stride"].append(layer.geometry.kernel_w * tap_stride)
+            strides["tap_stride"].append(tap_stride)
         return strides
 
 

@@ -41,6 +41,8 @@ class PackedLayer(NamedTuple):
     norm: str
     weights: Buffer
     gradients: Buffer
+    unrolled: int
+    """The rows of the kernel that `geometry` counts as input channels."""
 
 
 class Node(NamedTuple):
@@ -76,6 +78,31 @@ class Compiler:
             name = graph.layers[position].name
             if (name and mode.training) or name in self.probed or not self._needs_gradient.isdisjoint(inputs):
                 self._needs_gradient.add(position)
+        self.image = self._image_geometry()
+        """How the images are read, which is unrolled if its kernel has several rows."""
+
+    def _image_geometry(self) -> Geometry:
+        """A first convolution takes its kernel's rows as channels, to fill the vectors: see c/moving.h."""
+        (channels, height, width), reader = self.shape(0), self.only_reader(0)
+        first = self.graph.layers[reader or 0]
+        rows, lanes = first.kernel[0], self.mode.arithmetic.lanes
+        if first.kind != "conv" or first.depthwise or rows == 1 or 2 * channels > lanes:
+            return self.unchanged(0)
+        unrolled = channels * rows, first.shape[1], width
+        return Geometry(
+            channels,
+            height,
+            width,
+            *unrolled,
+            kernel_h=rows,
+            stride_h=first.stride[0],
+            pad_h=first.padding[0],
+        )
+
+    def read_images(self, geometry: Geometry) -> Buffer:
+        dst = self.tensor((geometry.out_channels, geometry.out_height, geometry.out_width))
+        self.emit(Op.READ, geometry, dst=dst, slot=Port.IMAGES)
+        return dst
 
     def shape(self, x: int) -> Shape:
         return self.graph.layers[x].shape
@@ -105,13 +132,14 @@ class Compiler:
 
     def compute(self, x: int, op: Op, geometry: Geometry, **fields: Any) -> Buffer:
         """Emit an instruction whose `dst` is a new buffer, shaped like layer `x`."""
-        dst = self.tensor(self.shape(x))
+        image = self.image
+        dst = self.tensor(self.shape(x) if x else (image.out_channels, image.out_height, image.out_width))
         self.code.append(Instruction(op, geometry, dst=dst, **fields))
         return dst
 
     def saved(self, x: int) -> Buffer:
         """The value of layer `x`, for the backward pass. Reading the images again beats keeping them."""
-        return self.values[x] if x else self.compute(0, Op.READ, self.unchanged(0), slot=Port.IMAGES)
+        return self.values[x] if x else self.read_images(self.image)
 
     def needs_gradient(self, x: int) -> bool:
         return x in self._needs_gradient
@@ -128,7 +156,9 @@ class Compiler:
         elif self.needs_gradient(x):
             self.gradients[x] = gradient
 
-    def pack(self, packing: Packing, geometry: Geometry, conv: str = "", norm: str = "") -> PackedLayer:
+    def pack(
+        self, packing: Packing, geometry: Geometry, conv: str = "", norm: str = "", unrolled: int = 1
+    ) -> PackedLayer:
         """Reserve room for a layer's weights and their gradients, as c/extents.c sizes them."""
         arithmetic, taps = self.mode.arithmetic, geometry.taps
         ins, outs = geometry.in_channels, geometry.out_channels
@@ -145,5 +175,5 @@ class Compiler:
         if self.mode.training:
             gradients = Buffer(gradient_size, Space.GRADIENTS, self.gradient_size)
             self.gradient_size += gradient_size
-        self.packed_layers.append(PackedLayer(packing, geometry, conv, norm, weights, gradients))
+        self.packed_layers.append(PackedLayer(packing, geometry, conv, norm, weights, gradients, unrolled))
         return self.packed_layers[-1]

@@ -14,6 +14,9 @@ from robustnas.networks.native.passes import Memory, Pass, Weights
 from robustnas.networks.native.program import Program, compile_graph
 from robustnas.networks.network import Network
 
+# A search scores one network after another, and each can use the memory of the last.
+_SHARED_MEMORY = Memory(largest_bytes=64e6)
+
 
 def _probes(network: Network, name: str, entries: int) -> list[Probe]:
     """The probes for the first `entries` values of a parameter."""
@@ -59,7 +62,7 @@ class NativeNetwork:
         mode = Mode(chosen, probes=tuple(probe for group in self._probes.values() for probe in group))
         self._program = compile_graph(network.graph, mode)
         self._forward_only: Program | None = None
-        self._weights = Weights(Binding(self._program, network), memory or Memory())
+        self._weights = Weights(Binding(self._program, network), memory or _SHARED_MEMORY)
 
     def reread_weights(self) -> None:
         self._weights = Weights(self._weights.binding.current(), self._weights.memory)

@@ -9,8 +9,9 @@ from robustnas.networks.graph import Graph
 from robustnas.networks.native.loading import arithmetic
 from robustnas.networks.native.lowerings import compilable
 
-# Past this many weights in a layer, batching in PyTorch beats rereading them for every few images.
-_LARGEST_LAYER = 4_000_000
+# The weights of a layer. Past the first number, rereading them pays only if each thread has many images.
+_LARGE_LAYER, _LARGEST_LAYER = 600_000, 4_000_000
+_MANY_IMAGES = 16
 
 
 def native_available() -> bool:
@@ -27,9 +28,10 @@ def fits_graph(images: Tensor, graph: Graph) -> bool:
 
 
 def native_supports(graph: Graph, parameters: Iterable[Tensor], images: Tensor) -> bool:
+    largest = _LARGEST_LAYER if len(images) >= _MANY_IMAGES * torch.get_num_threads() else _LARGE_LAYER
     return (
         native_available()
         and fits_graph(images, graph)
-        and all(readable(parameter) and parameter.numel() <= _LARGEST_LAYER for parameter in parameters)
+        and all(readable(parameter) and parameter.numel() <= largest for parameter in parameters)
         and compilable(graph)
     )

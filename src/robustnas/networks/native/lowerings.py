@@ -31,7 +31,11 @@ def _conv(c: Compiler, node: Node) -> Lowered:
     else:
         packing, ops = Packing.DENSE, (Op.CONV, Op.CONV_BACK, Op.CONV_WEIGHTS)
     forward, to_input, to_weights = ops
-    packed = c.pack(packing, geometry, layer.name, norm)
+    unrolled = 1 if x else c.image.kernel_h
+    if unrolled > 1:
+        channels, rows = c.image.out_channels, c.image.out_height
+        geometry = geometry._replace(in_channels=channels, in_height=rows, kernel_h=1, stride_h=1, pad_h=0)
+    packed = c.pack(packing, geometry, layer.name, norm, unrolled)
 
     def backward(gradient: Buffer) -> None:
         if c.mode.training:

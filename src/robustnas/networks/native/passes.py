@@ -1,5 +1,7 @@
 """Hands a program, its memory and PyTorch's tensors to the C kernels."""
 
+import contextlib
+import math
 from collections import defaultdict
 from typing import Any
 
@@ -17,28 +19,35 @@ from robustnas.networks.native.program import Program
 
 _IMAGES_A_SHARE = 4  # at least, in training, where each share sums a whole copy of the gradients
 _ALIGNMENT = 64
+_HEADROOM = 1.25  # for a supernet's next path, or the next network
 
 
 class Memory:
     """Spare blocks, by purpose. A fresh one costs a page fault for every 4 kB: as much as the arithmetic."""
 
-    def __init__(self) -> None:
+    def __init__(self, largest_bytes: float = math.inf) -> None:
         self.spares: defaultdict[str, list[NDArray[np.float32]]] = defaultdict(list)
+        self.largest_bytes = largest_bytes
+        """Larger blocks are not kept."""
 
 
 class Loan:
     """A block of vectors, which returns to its `Memory` when nothing refers to it."""
 
     def __init__(self, memory: Memory, purpose: str, vectors: int, lanes: int) -> None:
-        self._spares, floats = memory.spares[purpose], vectors * lanes + _ALIGNMENT // 4
-        self._block = self._spares.pop() if self._spares else np.empty(0, np.float32)
+        self._spares, self._largest_bytes = memory.spares[purpose], memory.largest_bytes
+        floats = vectors * lanes + _ALIGNMENT // 4
+        self._block: NDArray[np.float32] = np.empty(0, np.float32)
+        with contextlib.suppress(IndexError):  # another thread may take the last spare
+            self._block = self._spares.pop()
         if len(self._block) < floats:  # NumPy, unlike PyTorch, asks for huge pages
-            self._block = np.empty(floats + floats // 4, np.float32)  # with room for a supernet's next path
+            self._block = np.empty(int(floats * _HEADROOM), np.float32)
         start = self._block.ctypes.data
         self.array = abi.Array(data=start + -start % _ALIGNMENT, count=vectors)
 
     def __del__(self) -> None:
-        self._spares.append(self._block)
+        if 0 < self._block.nbytes <= self._largest_bytes:
+            self._spares.append(self._block)
 
 
 def _per_image(tensor: Tensor, images: int) -> Any:

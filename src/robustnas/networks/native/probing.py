@@ -35,11 +35,12 @@ class ProbePlan:
         slots = self._slots.get(node.layer.name)
         if not slots:
             return
-        saved = c.saved(node.inputs[0]) if any(in_first >= 0 for _, in_first, _, _ in slots) else ABSENT
+        x, geometry = node.inputs[0], c.window(node)
+        saved = c.values[x] if x else c.read_images(c.unchanged(0))
         for (out_first, in_first, channels, tap), slot in slots.items():
             c.emit(
                 Op.PROBE,
-                c.window(node),
+                geometry,
                 src=gradient,
                 saved=saved if in_first >= 0 else ABSENT,
                 out_first=out_first,

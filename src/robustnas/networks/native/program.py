@@ -65,6 +65,7 @@ class Program:
         self.sources = np.zeros(len(layers), np.dtype(abi.Source))
         """One row for each of `packed_layers`, without the PyTorch tensors."""
         self.sources["packing"] = [layer.packing for layer in layers]
+        self.sources["unrolled"] = [layer.unrolled for layer in layers]
         self.sources["geometry"] = [layer.geometry for layer in layers]
         fill_operands(self.sources["weights"], [layer.weights for layer in layers])
         fill_operands(self.sources["gradients"], [layer.gradients for layer in layers])
@@ -83,7 +84,7 @@ def _steps(graph: Graph, outputs: Sequence[int], mode: Mode) -> Sequence[Step]:
 def _lower_forward(
     c: Compiler, steps: Sequence[Step], first_logits: dict[int, int]
 ) -> list[tuple[Node, _Backward]]:
-    c.values[0] = c.compute(0, Op.READ, c.unchanged(0), slot=Port.IMAGES)
+    c.values[0] = c.read_images(c.image)
     lowered: list[tuple[Node, _Backward]] = []
     for position, inputs, _ in steps:
         node = Node(position, c.graph.layers[position], inputs)
@@ -109,7 +110,7 @@ def _lower_backward(
         probes.emit(c, node, gradient)
         backward(gradient)
     if not c.mode.training:
-        c.emit(Op.WRITE, c.unchanged(0), src=c.gradients[0], slot=Port.IMAGE_GRADIENT)
+        c.emit(Op.WRITE, c.image, src=c.gradients[0], slot=Port.IMAGE_GRADIENT)
 
 
 compile_graph = functools.lru_cache(maxsize=4)(Program)

@@ -75,7 +75,8 @@ typedef struct {
     Geometry geometry;
     Operand weights, gradients;
     Array weight, bias;
-    i64 out_stride, in_stride, tap_stride; /* of `weight` */
+    i64 out_stride, in_stride, row_stride, tap_stride; /* of `weight` */
+    i64 unrolled; /* rows of the kernel that count as input channels, `row_stride` apart: see moving.h */
     Array gamma, beta, mean, variance, batches_tracked;
     double epsilon, momentum; /* a negative momentum asks for the plain average of all batches */
 } Source;

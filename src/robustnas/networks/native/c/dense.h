@@ -215,6 +215,7 @@ INLINE void weight_tile(const Correlation *m, const float *x, const vec *slopes,
         UNROLL for (int c = 0; c < columns; c++) sum[r][c] = splat(0);
     for (i64 t = 0; t < m->terms; t++) {
         const float *pixel = x + m->at[t];
+        __asm__("" : "+r"(pixel)); /* or GCC spends a register on each row's address */
         UNROLL for (int r = 0; r < rows; r++) {
             const vec value = splat(pixel[r]);
             UNROLL for (int c = 0; c < columns; c++) sum[r][c] = add_product(sum[r][c], slopes[c * pitch + t], value, low);

@@ -15,6 +15,11 @@ static int has_shapes(const Geometry *g) {
            g->out_width > 0 && g->stride_h > 0 && g->stride_w > 0 && g->dilation > 0;
 }
 
+static int is_port(const Geometry *g) {
+    const int plain = same_pixels(g) && g->pad_h == 0;
+    return g->out_channels == g->in_channels * g->kernel_h && g->out_width == g->in_width && (g->kernel_h > 1 || plain);
+}
+
 static int is_dense(const Geometry *g) {
     return g->kernel_h > 0 && g->kernel_w > 0 && g->dilation == 1 && g->pad_h >= -1 && g->pad_w >= -1;
 }
@@ -65,8 +70,9 @@ static int measure(const Instruction *i, i64 lanes, i64 low, Extents *e) {
 
 #define NEEDS(condition, ...) *e = (Extents){__VA_ARGS__}; return condition
     switch ((Op)i->op) {
-    case OP_READ: case OP_ZERO: NEEDS(elementwise, .dst = out);
-    case OP_WRITE: NEEDS(elementwise, .src = in);
+    case OP_READ: NEEDS(is_port(g), .dst = out);
+    case OP_WRITE: NEEDS(is_port(g), .src = out);
+    case OP_ZERO: NEEDS(elementwise, .dst = out);
     case OP_COPY:
         NEEDS(same_pixels(g) && within(i->in_first, i->channels, g->in_channels) &&
               within(i->out_first, i->channels, g->out_channels), .src = in, .dst = out);
@@ -168,7 +174,9 @@ int robustnas_batch_fits(const Batch *b) {
 int robustnas_source_fits(const Batch *batch, const Source *s, i64 lanes) {
     const Geometry *g = &s->geometry;
     const i64 outs = g->out_channels, ins = s->packing == PACKING_DENSE ? g->in_channels : 1;
-    const i64 last = (outs - 1) * s->out_stride + (ins - 1) * s->in_stride + (taps(g) - 1) * s->tap_stride;
+    if (s->unrolled < 1 || ins % s->unrolled || s->row_stride < 0) return 0;
+    const i64 last = (outs - 1) * s->out_stride + (ins / s->unrolled - 1) * s->in_stride +
+                     (s->unrolled - 1) * s->row_stride + (taps(g) - 1) * s->tap_stride;
     const int has_filters = s->weight.count == outs * ins * taps(g) && has(s->weight, last, 1) &&
                             s->out_stride >= 0 && s->in_stride >= 0 && s->tap_stride >= 0;
     return within(s->packing, 1, PACKING_COUNT) && has_shapes(g) && (s->packing == PACKING_NORM || has_filters) &&

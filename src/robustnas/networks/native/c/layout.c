@@ -39,7 +39,8 @@ static const Fact FACTS[] = {
     SIZE(Source)
     FIELD(Source, packing) FIELD(Source, geometry) FIELD(Source, weights) FIELD(Source, gradients)
     FIELD(Source, weight) FIELD(Source, bias) FIELD(Source, out_stride) FIELD(Source, in_stride)
-    FIELD(Source, tap_stride) FIELD(Source, gamma) FIELD(Source, beta) FIELD(Source, mean) FIELD(Source, variance)
+    FIELD(Source, row_stride) FIELD(Source, tap_stride) FIELD(Source, unrolled)
+    FIELD(Source, gamma) FIELD(Source, beta) FIELD(Source, mean) FIELD(Source, variance)
     FIELD(Source, batches_tracked) FIELD(Source, epsilon) FIELD(Source, momentum)
 
     SIZE(Filters)

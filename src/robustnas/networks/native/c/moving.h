@@ -5,42 +5,66 @@ INLINE float *port_of(const Instruction *i, Operands o) {
     return (float *)port.data + o.image * port.count + i->in_first;
 }
 
-/* Port `slot`, C×H×W as PyTorch has it, from float `in_first` on → dst C×H×W. Images are normalised. */
+/* Images have too few channels to fill a vector, so for a first convolution of R rows they are unrolled: channel
+ * c·R + r of output row p is the row of channel c that lies under the kernel's row r. Any other tensor has
+ * R = 1, and is taken as one long row. */
+typedef struct {
+    i64 rows, width;
+} Strips;
+
+INLINE int unrolls(const Geometry *g) { return g->kernel_h > 1; }
+INLINE Strips strips(const Geometry *g) {
+    return unrolls(g) ? (Strips){g->out_height, g->in_width} : (Strips){1, in_pixels(g)};
+}
+
+/* Where in the port each lane of plane b starts its row p, or −1 if it has none. */
+INLINE void find_rows(const Geometry *g, i64 b, i64 p, i64 starts[LANES], i64 channels[LANES]) {
+    for (i64 lane = 0, c = b * LANES / g->kernel_h, r = b * LANES % g->kernel_h; lane < LANES; lane++) {
+        const i64 y = p * g->stride_h - g->pad_h + r;
+        starts[lane] = c < g->in_channels && y >= 0 && y < g->in_height ? (c * g->in_height + y) * g->in_width : -1;
+        channels[lane] = c;
+        if (++r == g->kernel_h) r = 0, c++;
+    }
+}
+
+/* Port `slot`, C×H×W as PyTorch has it, from float `in_first` on → dst (C·R)×P×W. Images are normalised. */
 IMAGE_KERNEL(read_port) {
-    const i64 pixels = in_pixels(g);
+    const Strips s = strips(g);
     const float *from = port_of(i, o), *std = o.batch->pixel_std.data;
     const float *mean = i->slot == PORT_IMAGES ? o.batch->pixel_mean.data : NULL;
-    EACH_PLANE(b) {
-        const i64 first = b * LANES, channels = g->in_channels - first;
-        for (i64 p = 0; p < pixels; p += LANES) {
-            vec m[LANES] = {0}, *dst = o.dst + b * plane(pixels) + p;
-            UNROLL for (int c = 0; c < LANES; c++)
-                if (c < channels) {
-                    m[c] = load_some(from + (first + c) * pixels + p, 1, pixels - p);
-                    if (mean) m[c] = (m[c] - mean[first + c]) / std[first + c];
-                }
+    EACH_PLANE(b) for (i64 p = 0, starts[LANES], channels[LANES]; p < s.rows; p++) {
+        find_rows(g, b, p, starts, channels);
+        for (i64 x = 0; x < s.width; x += LANES) {
+            vec m[LANES], *dst = o.dst + b * plane(out_pixels(g)) + p * s.width + x;
+            UNROLL for (int k = 0; k < LANES; k++) {
+                m[k] = starts[k] < 0 ? splat(0) : load_some(from + starts[k] + x, 1, s.width - x);
+                if (mean && starts[k] >= 0) m[k] = (m[k] - mean[channels[k]]) / std[channels[k]];
+            }
             transpose(m);
-            UNROLL for (int r = 0; r < LANES; r++)
-                if (p + r < pixels) dst[r] = m[r];
+            UNROLL for (int k = 0; k < LANES; k++)
+                if (x + k < s.width) dst[k] = m[k];
         }
     }
 }
 
-/* src C×H×W → port `slot`, from float `in_first` on. The images' gradient passes back through normalising. */
+/* src (C·R)×P×W → port `slot`, C×H×W, from float `in_first` on. Unrolled rows are summed, and the images'
+ * gradient passes back through normalising. */
 IMAGE_KERNEL(write_port) {
-    const i64 pixels = in_pixels(g);
-    float *to = port_of(i, o);
+    const Strips s = strips(g);
     const float *std = i->slot == PORT_IMAGE_GRADIENT ? o.batch->pixel_std.data : NULL;
-    EACH_PLANE(b) {
-        const i64 first = b * LANES, channels = g->in_channels - first;
-        for (i64 p = 0; p < pixels; p += LANES) {
-            const vec *src = o.src + b * plane(pixels);
+    float *to = memset(port_of(i, o), 0, g->in_channels * in_pixels(g) * sizeof(float));
+    EACH_PLANE(b) for (i64 p = 0, starts[LANES], channels[LANES]; p < s.rows; p++) {
+        find_rows(g, b, p, starts, channels);
+        for (i64 x = 0; x < s.width; x += LANES) {
+            const vec *src = o.src + b * plane(out_pixels(g)) + p * s.width;
             vec m[LANES];
-            UNROLL for (int r = 0; r < LANES; r++) m[r] = src[smaller(p + r, pixels - 1)];
+            UNROLL for (int k = 0; k < LANES; k++) m[k] = src[smaller(x + k, s.width - 1)];
             transpose(m);
-            UNROLL for (int c = 0; c < LANES; c++)
-                if (c < channels)
-                    store_some(to + (first + c) * pixels + p, 1, pixels - p, std ? m[c] / std[first + c] : m[c]);
+            for (int k = 0; k < LANES; k++)
+                if (starts[k] >= 0) {
+                    const vec before = load_some(to + starts[k] + x, 1, s.width - x);
+                    store_some(to + starts[k] + x, 1, s.width - x, before + (std ? m[k] / std[channels[k]] : m[k]));
+                }
         }
     }
 }

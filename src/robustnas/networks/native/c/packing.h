@@ -9,10 +9,26 @@ INLINE void store_channels(Array array, i64 b, vec x) {
 }
 
 INLINE float *weight_at(const Source *s, i64 out, i64 in, i64 tap) {
-    return (float *)s->weight.data + out * s->out_stride + in * s->in_stride + tap * s->tap_stride;
+    const i64 channel = s->unrolled == 1 ? in * s->in_stride : in / s->unrolled * s->in_stride + in % s->unrolled * s->row_stride;
+    return (float *)s->weight.data + out * s->out_stride + channel + tap * s->tap_stride;
 }
 
-/* Sets the bias of plane b with the BN that follows folded in, and returns the factor for its filters. */
+/* One filter's weights under `tap`, for LANES input channels from `in` on. */
+INLINE vec load_inputs(const Source *s, i64 out, i64 in, i64 tap) {
+    const i64 count = s->geometry.in_channels - in;
+    if (s->unrolled == 1) return load_some(weight_at(s, out, in, tap), s->in_stride, count);
+    vec x = {0};
+    for (i64 lane = 0; lane < smaller(count, LANES); lane++) x[lane] = *weight_at(s, out, in + lane, tap);
+    return x;
+}
+
+INLINE void store_inputs(const Source *s, i64 out, i64 in, i64 tap, vec x) {
+    const i64 count = s->geometry.in_channels - in;
+    if (s->unrolled == 1) store_some(weight_at(s, out, in, tap), s->in_stride, count, x);
+    else for (i64 lane = 0; lane < smaller(count, LANES); lane++) *weight_at(s, out, in + lane, tap) = x[lane];
+}
+
+/* The bias of plane b with the BN that follows folded in, and the factor for its filters. */
 static KERNEL void fold(const Source *s, i64 b, vec *bias, vec *scale) {
     *scale = channels_of(s->gamma, b, 1);
     const vec variance = channels_of(s->variance, b, 1);
@@ -38,7 +54,7 @@ static KERNEL void pack_tap(const Source *s, i64 out, i64 tap, const float *scal
     for (i64 in = 0; in < ins; in += LANES) {
         vec m[LANES] = {0};
         for (i64 k = 0; k < smaller(outs - out, LANES); k++)
-            m[k] = load_some(weight_at(s, out + k, in, tap), s->in_stride, ins - in) * scale[k];
+            m[k] = load_inputs(s, out + k, in, tap) * scale[k];
         store_words(backward + in / LANES * backward_pitch, m, outs - out, low);
         transpose(m);
         store_words(forward + words(in, low), m, ins - in, low);
@@ -102,8 +118,7 @@ static KERNEL void unpack_layer(const Batch *batch, const Source *s) {
                 for (i64 k = 0; k < smaller(ins - in, LANES); k++)
                     m[k] = over_shares(batch, s, planes + (b * taps(g) + tap) * ins + in + k);
                 transpose(m);
-                for (i64 k = 0; k < smaller(outs, LANES); k++)
-                    store_some(weight_at(s, out + k, in, tap), s->in_stride, ins - in, m[k]);
+                for (i64 k = 0; k < smaller(outs, LANES); k++) store_inputs(s, out + k, in, tap, m[k]);
             }
     }
 }

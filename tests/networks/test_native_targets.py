@@ -1,0 +1,128 @@
+"""Every instruction set against PyTorch, on drawn graphs. The sanitizers run these tests too."""
+
+import copy
+import functools
+import itertools
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+
+import robustnas
+from robustnas.core.isolation import seeded
+from robustnas.networks.native.abi import Op
+from robustnas.networks.native.compiler import Mode, Probe
+from robustnas.networks.native.engine import NativeNetwork
+from robustnas.networks.native.loading import arithmetic
+from robustnas.networks.native.lowerings import compilable
+from robustnas.networks.native.passes import Memory
+from robustnas.networks.native.program import Program
+from robustnas.networks.native.training import NativeTraining
+from robustnas.networks.network import Network
+from tests.networks.random_graphs import Drawing
+from tests.networks.samples import assert_close_in_norm, needs_kernels
+
+pytestmark = [needs_kernels, pytest.mark.usefixtures("target")]
+WIDE = "Residual(stem=2, depths=[1, 1, 1], widths=[16, 35, 52], se=1)"
+SEPARABLE = "Residual(stem=3, depths=[1, 1], widths=[7, 20], block='depthwise', activation='gelu', head=3)"
+
+
+@functools.cache
+def graphs():
+    drawn = (Drawing(seed).finished() for seed in itertools.count(1000))
+    whole = [robustnas.build(arch, image_shape=(3, 11, 18)).graph for arch in (WIDE, SEPARABLE)]
+    return [*whole, *itertools.islice(filter(compilable, drawn), 60)]
+
+
+def networks(chosen):
+    for seed, graph in enumerate(chosen):
+        with seeded(seed), torch.no_grad():
+            model = Network(graph)
+            for module in model.modules():
+                if isinstance(module, nn.BatchNorm2d):
+                    for tensor in (*module.parameters(), module.running_mean, module.running_var):
+                        tensor.uniform_(0.5, 1.5)
+            channels = graph.layers[0].shape[0]
+            model.normalise_with(np.linspace(0.3, 0.6, channels), np.linspace(0.2, 0.4, channels))
+            images = torch.rand(5, *graph.layers[0].shape)
+        if seed % 2:
+            model.use_channels_last()
+        yield model, images
+
+
+def figures(runner, images, wanted):
+    logits = runner(images)
+    weights = torch.linspace(-1, 2, logits.numel()).sin().view_as(logits)
+    gradients = torch.autograd.grad((logits * weights).sum(), wanted, materialize_grads=True)
+    return logits, torch.cat([gradient.flatten() for gradient in gradients])
+
+
+def assert_equals_pytorch(model, images, low_precision, tolerance):
+    exact, probe = copy.deepcopy(model).double().eval(), images.clone().requires_grad_()
+    expected = figures(lambda x: exact(x.double()), probe, [probe])
+    expected += figures(exact.train(), images.double(), list(exact.parameters()))
+    trainer, statistics = NativeTraining(model.train(), low_precision), copy.deepcopy(model.state_dict())
+    for _ in range(2):  # the second time, in memory full of NaN
+        model.load_state_dict(statistics)
+        classifier = NativeNetwork(model, low_precision=low_precision, memory=trainer.memory)
+        found = figures(classifier, probe, [probe]) + figures(trainer, images, list(model.parameters()))
+        assert "_Function" in type(found[2].grad_fn).__name__
+        for ours, theirs in zip(found, expected, strict=True):
+            assert (ours - theirs).norm() <= tolerance * theirs.norm() + 1e-5
+        assert torch.equal(classifier(images), found[0])
+        del classifier, found, ours
+        for block in itertools.chain(*trainer.memory.spares.values()):
+            block.fill(np.nan)
+
+
+def test_float32():
+    for model, images in networks(graphs()):
+        assert_equals_pytorch(model, images, low_precision=False, tolerance=1e-3)
+
+
+def test_bfloat16():
+    if not arithmetic(low_precision=True).low_precision:
+        pytest.skip("no bfloat16 products")
+    # Rounding may move a maximum or a ReLU's edge, and BN of nearly equal values magnifies it.
+    smooth = [g for g in graphs()[2:] if not {"max_pool", "relu", "norm"} & {each.kind for each in g.layers}]
+    assert len(smooth) > 8
+    for model, images in networks(graphs()[:2] + smooth):
+        assert_equals_pytorch(model, images, low_precision=True, tolerance=0.04)
+        rounded = NativeNetwork(model, low_precision=True)(images)
+        assert not torch.equal(rounded, NativeNetwork(model)(images))
+
+
+def test_probes():
+    for model, images in networks(graphs()[:12]):
+        labels, named = torch.tensor([0, 1, 2, 3, 4]), dict(model.eval().named_parameters())
+        loss = nn.functional.cross_entropy(model(images), labels, reduction="sum")
+        gradients = torch.autograd.grad(loss, list(named.values()), materialize_grads=True)
+        found = NativeNetwork(model, tuple(named), 50, memory=Memory()).probed_gradients(images, labels)
+        assert_close_in_norm(found, torch.cat([each.flatten()[:50] for each in gradients]).double(), 1e-3)
+
+
+@pytest.mark.parametrize("name", ["silu", "gelu", "sigmoid"])
+def test_activations_over_their_whole_range(name):
+    values = torch.cat([torch.linspace(-12, 12, 400), torch.tensor([-1e30, -200, -87.5, 0, 87.5, 200, 1e30])])
+    builder = robustnas.GraphBuilder((len(values), 1, 1))
+    model = Network(builder.finish(getattr(builder, name)(0)))
+    x, exact = values.view(1, -1, 1, 1).requires_grad_(), values.double().requires_grad_()
+    ours, theirs = NativeNetwork(model)(x).flatten(), getattr(nn.functional, name)(exact)
+    torch.testing.assert_close(ours, theirs.float(), rtol=1e-6, atol=1e-6)
+    slopes = (
+        torch.autograd.grad(ours.sum(), x)[0].flatten(),
+        torch.autograd.grad(theirs.sum(), exact)[0].float(),
+    )
+    torch.testing.assert_close(*slopes, rtol=1e-6, atol=2e-6)
+    assert NativeNetwork(model)(torch.full_like(x, torch.nan)).isnan().all()
+
+
+def test_these_graphs_reach_every_kernel():
+    reached = set()
+    for graph in graphs():
+        probe = Probe(graph.layers[graph.output].name, 0, 0, 0)
+        for mode in (Mode(arithmetic(), probes=(probe,)), Mode(arithmetic(), training=True, drop_path=True)):
+            program = Program(graph, mode)
+            reached |= {*program.forward["op"], *program.backward["op"]}
+    assert reached == set(Op)
