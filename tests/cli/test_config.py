@@ -62,6 +62,7 @@ def test_a_config_gives_what_its_flags_give_and_typed_flags_win(cli, tmp_path):
         ("budgte = 3", "Did you mean 'budget'"),
         ("budget = 2.5", "Invalid value for '--budget'"),
         ("budget = true", "give budget as it is typed"),
+        ("# nothing", "sets nothing"),
         ("budget = 0", "--budget is 0"),
         ("max-params = 1\nmax_params = 2", "sets max-params twice"),
         ("eps = 8/255", "not valid TOML"),

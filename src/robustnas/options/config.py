@@ -28,6 +28,8 @@ def read_config(path: Path, options: type[Options]) -> dict[str, Any]:
         raise UsageError(
             f'{path} is not valid TOML: {error}. Quote texts and fractions, as in eps = "8/255".'
         ) from None
+    if not content:
+        raise UsageError(f"{path} sets nothing. Write one flag a line, such as seed = 1.")
     if (meant := content.pop("command", options.command)) != options.command:
         raise UsageError(f"{path} is for `robustnas {meant}`, not for `robustnas {options.command}`.")
     commands = {each.command for each in COMMANDS}

@@ -30,7 +30,7 @@ def write_config(folder: Path, kind: str) -> None:
         return
     writer = _Writer(folder.resolve())
     for each in declared(type(options)):
-        if each.in_python and each.flag is not False and (value := getattr(options, each.name)) is not None:
+        if each.in_python and (value := getattr(options, each.name)) is not None:
             writer.add(each, value)
     write_atomically(path, writer.text(kind))
 
@@ -45,6 +45,10 @@ class _Writer:
         self._notes: list[str] = []
 
     def add(self, each: Option, value: Any) -> None:
+        if each.flag is False:
+            if isinstance(value, int | float):
+                self._notes.append(f"Python was also given {each.name}={value}, which has no flag.")
+            return
         # Two options of `score` are spelt archs, so the one that is a flag goes by its Python name.
         key = each.name if each.flag and each.in_python else key_of(each)
         if takes_list(each):
