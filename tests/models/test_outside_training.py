@@ -124,6 +124,17 @@ def test_a_model_that_cannot_be_traced_keeps_its_weights(data, tmp_path):
     assert same_weights(robustnas.load(Branching(*plain()), weights=tmp_path), result.network)
 
 
+class Careless(nn.Sequential):
+    def forward(self, images):
+        return super().forward(images).view(len(images), -1).squeeze()
+
+
+def test_a_model_with_len_and_squeeze_trains_and_takes_any_batch(data, tmp_path):
+    result = robustnas.train(Careless(*plain()), data=data, out=tmp_path, images=1, **QUICK)
+    for count in (1, 5):
+        torch.testing.assert_close(robustnas.load(result)(IMAGES[:count]), result.network(IMAGES)[:count])
+
+
 def test_a_trace_must_keep_the_gradients():
     class Rounding(torch.autograd.Function):
         forward = staticmethod(lambda context, x: x.round())

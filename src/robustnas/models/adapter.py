@@ -32,8 +32,11 @@ class Adapter(nn.Module):
         model: nn.Module,
         normalisation: Normalisation | None = None,
         size: tuple[int, int] | None = None,
+        needs_two: bool = False,
     ) -> None:
+        """`needs_two` is for a model that fails on a single image, as after a bare squeeze()."""
         super().__init__()
+        self.needs_two = needs_two
         self.model = model
         self.size = size
         self.training = model.training
@@ -42,12 +45,19 @@ class Adapter(nn.Module):
             self.register_buffer(name, tensor, persistent=False)
 
     def forward(self, images: Tensor) -> Tensor:
+        if self.needs_two and images.shape[0] == 1:
+            return self.forward(torch.cat([images, images]))[:1]
         dtype = placement(self.model, images)[1]
         if self.size is not None and tuple(images.shape[2:]) != self.size:
             images = F.interpolate(images, self.size, mode="bilinear")
         if self.mean is None or self.std is None:
-            return logits_of(self.model(images.to(dtype, copy=True)))
-        return logits_of(self.model(((images - self.mean) / self.std).to(dtype)))
+            return _rows(self.model(images.to(dtype, memory_format=torch.contiguous_format, copy=True)))
+        return _rows(self.model(((images - self.mean) / self.std).to(dtype)))
+
+
+def _rows(output: object) -> Tensor:
+    logits = logits_of(output)
+    return logits.flatten(1) if logits.shape[2:] == (1, 1) else logits  # a convolutional head
 
 
 def unwrapped(model: nn.Module) -> nn.Module:
@@ -99,8 +109,13 @@ def copy_of(model: nn.Module) -> nn.Module:
         for value in vars(module).values()
         if isinstance(value, Tensor) and not value.is_leaf
     }
-    with blaming(f"The {type(model).__name__} module cannot be copied", "Give a file.py:factory for it."):
-        return copy.deepcopy(model, computed)
+    subject = f"The {type(model).__name__} module cannot be copied"
+    # Without no_grad, autograd would tie TorchScript's copies to their originals.
+    with blaming(subject, "Give a file.py:factory for it."), torch.no_grad():
+        copied = copy.deepcopy(model, computed)
+    for original, parameter in zip(model.parameters(), copied.parameters(), strict=True):
+        parameter.requires_grad = original.requires_grad
+    return copied
 
 
 @contextlib.contextmanager
@@ -118,7 +133,12 @@ def quietly() -> Iterator[None]:
 def exported_program(model: nn.Module, shape: Shape) -> torch.export.ExportedProgram:
     """`model`, in the mode that it is in, for any number of images."""
     images = torch.rand(2, *shape, generator=torch.Generator().manual_seed(0))
+    batch = ({0: torch.export.Dim.DYNAMIC},)
     with quietly():
-        return torch.export.export(
-            model, (images,), dynamic_shapes=({0: torch.export.Dim.DYNAMIC},), strict=False
-        )
+        try:
+            return torch.export.export(model, (images,), dynamic_shapes=batch, strict=False)
+        except Exception as error:
+            # Only the slower tracer, which reads bytecode, keeps the batch size free through len(images).
+            with contextlib.suppress(Exception):
+                return torch.export.export(model, (images,), dynamic_shapes=batch, strict=True)
+            raise error from None

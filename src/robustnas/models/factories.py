@@ -25,6 +25,10 @@ _helpers: set[str] = set()
 """Modules that factories imported from their own folders. They are read anew for each factory."""
 
 
+class ClassCountError(UsageError):
+    """A factory needs the number of classes, which is not known yet."""
+
+
 @dataclass(frozen=True)
 class Factory:
     path: Path
@@ -54,8 +58,9 @@ class Factory:
                 )
             module = maker = vars(code)[self.function]
             if not isinstance(module, nn.Module):
+                counts = _class_count(maker, classes, insist)
                 with blaming(f"{self.path}:{self.function}() failed"):
-                    module = maker(**_class_count(maker, classes, insist))
+                    module = maker(**counts)
         if not isinstance(module, nn.Module):
             raise UsageError(
                 f"{self.path}:{self.function}() must return a torch.nn.Module, "
@@ -64,14 +69,16 @@ class Factory:
         return module, module_digest(module, code_digest(maker) if maker is not module else "")
 
 
-def _class_count(factory: object, classes: int | None, insist: bool) -> dict[str, int]:
-    if classes is None or not callable(factory):
-        return {}
-    return {
+def _class_count(factory: object, classes: int | None, insist: bool) -> dict[str, int | None]:
+    arguments = inspect.signature(factory).parameters if callable(factory) else {}
+    counts = {
         name: classes
-        for name, argument in inspect.signature(factory).parameters.items()
+        for name, argument in arguments.items()
         if name in _CLASS_COUNTS and (insist or argument.default is argument.empty)
     }
+    if counts and classes is None:
+        raise ClassCountError
+    return counts
 
 
 @contextlib.contextmanager

@@ -2,6 +2,7 @@
 
 import contextlib
 import importlib
+import logging
 import re
 from collections.abc import Iterator
 from pathlib import Path
@@ -11,6 +12,7 @@ import torch
 
 from robustnas.core.errors import UsageError, import_extra, some
 from robustnas.core.isolation import seeded
+from robustnas.core.progress import log
 from robustnas.core.seeds import digest
 from robustnas.models.adapter import Adapter, Normalisation, blaming
 from robustnas.models.architectures import is_path
@@ -75,13 +77,18 @@ def read_pretrained(repository: str, given: Normalisation | None, *, headless: b
 
 @contextlib.contextmanager
 def _silenced(transformers: Any) -> Iterator[None]:
-    """Its report of missing weights would contradict ours."""
-    before = transformers.logging.get_verbosity()
-    transformers.logging.set_verbosity_error()
+    """Its report of missing weights would contradict ours. Download bars are shown only beside our own."""
+    settings = transformers.logging
+    verbosity, has_bars = settings.get_verbosity(), settings.is_progress_bar_enabled()
+    settings.set_verbosity_error()
+    if not log.isEnabledFor(logging.INFO):
+        settings.disable_progress_bar()
     try:
         yield
     finally:
-        transformers.logging.set_verbosity(before)
+        settings.set_verbosity(verbosity)
+        if has_bars:
+            settings.enable_progress_bar()
 
 
 def _processor(transformers: Any, repository: str) -> dict[str, Any] | None:

@@ -20,7 +20,7 @@ from robustnas.models.adapter import Adapter, Normalisation, blaming, copy_of, n
 from robustnas.models.adapter import Channels as Channels
 from robustnas.models.architectures import is_path, model_file_in, resolve_arch, skeleton_for
 from robustnas.models.checkpoints import Checkpoint
-from robustnas.models.factories import Factory, module_digest
+from robustnas.models.factories import ClassCountError, Factory, module_digest
 from robustnas.models.heads import head_names, resize_head
 from robustnas.models.hub import read_pretrained, repository_of
 from robustnas.models.labels import ClassNames, read_class_names
@@ -77,8 +77,8 @@ class ModelSource:
             )
         return path / MODEL if is_path(path / MODEL) else None
 
-    def stored(self, device: torch.device) -> Model | None:
-        """The model, unless it is an architecture, which is built to fit the data."""
+    def stored(self, device: torch.device, classes: int | None = None) -> Model | None:
+        """The model, unless it must be built to fit the data, which has `classes` classes."""
         checkpoint = None if self.weights is None else Checkpoint.read(self.weights)
         given, path = normalisation_from(self.mean, self.std), self.file()
         if isinstance(self.name, nn.Module):
@@ -87,7 +87,10 @@ class ModelSource:
             model = Model.of(module, card_of(module), module_digest(module))
         elif factory := Factory.named(self.name):
             names = self._class_names() or (checkpoint and checkpoint.card and checkpoint.card.classes)
-            module, code = factory.make(0, len(names) if names else None, insist=self.classes is None)
+            try:
+                module, code = factory.make(0, len(names) if names else classes, insist=bool(names))
+            except ClassCountError:
+                return None
             model = Model(module, code=code)
         elif repository := repository_of(self.name):
             model, given = read_pretrained(repository, given, headless=checkpoint is not None), None
@@ -113,7 +116,7 @@ class ModelSource:
 
     def for_data(self, dataset: Dataset, device: torch.device) -> Model:
         """The model, built to fit `dataset` if it is an architecture."""
-        if model := self.stored(device):
+        if model := self.stored(device, len(dataset.classes)):
             return model
         assert not isinstance(self.name, nn.Module)
         arch = resolve_arch(self.name)
@@ -245,6 +248,8 @@ def whole_model(source: Anything | ModelSource, device: torch.device) -> Model:
     source = source if isinstance(source, ModelSource) else ModelSource(source)
     if model := source.stored(device):
         return model
+    if Factory.named(source.name):
+        raise UsageError(f"{source.label} needs a number of classes. Name them with --classes.")
     if is_path(source.label):
         model_file_in(Path(source.label))
     raise UsageError(

@@ -167,7 +167,17 @@ class Trainable:
                 module = Adapter(module, self.start.normalisation)
             # Eval mode comes first and on the module itself, where it gives lazy layers their weights.
             plain = [self._is_plain(module, training=False), self._is_plain(copy_of(module), training=True)]
+        if not self._takes_one(module):
+            return Adapter(module, needs_two=True)
         return module if all(plain) else Adapter(module)
+
+    @torch.no_grad()
+    def _takes_one(self, module: nn.Module) -> bool:
+        try:
+            logits = logits_of(module(self._images()[:1]))
+        except Exception:  # it has just run on two
+            return False
+        return logits.ndim > 1 and len(logits) == 1
 
     @torch.no_grad()
     def _is_plain(self, module: nn.Module, training: bool) -> bool:
@@ -175,9 +185,9 @@ class Trainable:
         module.train(training)
         answer = module(images := self._images())
         shape = tuple(logits_of(answer).shape)
-        if shape[:-1] != (len(images),):
+        if shape[:1] != (len(images),) or len(shape) < 2 or shape[2:] not in ((), (1, 1)):
             raise UsageError(f"for {len(images)} images it returned {shape}, not a row of logits each")
-        return isinstance(answer, Tensor) and torch.equal(images, self._images())
+        return isinstance(answer, Tensor) and len(shape) == 2 and torch.equal(images, self._images())
 
     def _start_weights(self, made: _Made) -> None:
         """Load --init, and give the module a head for the data's classes if it has another."""
