@@ -47,7 +47,7 @@ def _yardstick(inputs: Path, channels: int, wrap: Callable = lambda model: model
 
 def _ours(channels: int, native: str = "1", bfloat16: bool = True) -> Training:
     """With the yardstick's augmentation: shifts and flips."""
-    recipe = load_recipe(f"rapid:filter_decay=0.05:distortion=0:batch_size={BATCH}:cpu_bfloat16={bfloat16}")
+    recipe = load_recipe(f"rapid:filter_decay=0.05:cutmix=0:batch_size={BATCH}:cpu_bfloat16={bfloat16}")
     network = robustnas.build("small-resnet", channels=channels)
     network.normalise_with([0.47] * 3, [0.25] * 3)
     switch = mock.patch.dict(os.environ, ROBUSTNAS_NATIVE=native)

@@ -1,7 +1,6 @@
 """The parts of the `rapid` recipe, and the published recipes' steps, against literal versions."""
 
 import copy
-import itertools
 import types
 
 import numpy as np
@@ -14,7 +13,7 @@ import robustnas
 from robustnas.core.isolation import seeded
 from robustnas.data.dataset import Split
 from robustnas.training import loop
-from robustnas.training.augmentation import distort
+from robustnas.training.augmentation import augment, cut_and_mix
 from robustnas.training.batches import balanced_order
 from robustnas.training.history import History
 from robustnas.training.learner import Learner
@@ -22,9 +21,9 @@ from robustnas.training.objectives import Objective
 from robustnas.training.optimisers import Optimiser, orthogonalised
 from robustnas.training.ranks import Ranks
 from robustnas.training.recipes import load_recipe
-from robustnas.training.regularisation import settled
 from robustnas.training.resolution import at_working_resolution
 from robustnas.training.selection import keeps_epoch
+from robustnas.training.sizing import settled
 from robustnas.training.validation import Validator, Verdict
 from tests.support import patterned, same_weights
 
@@ -142,25 +141,45 @@ def test_sampling_evens_the_classes_and_wastes_no_image():
 
 def test_augmentation_grows_as_the_set_shrinks():
     recipe = load_recipe("rapid:epochs=10:epoch_images=30000")
-    strengths = [settled(recipe, size).distortion for size in (1_000_000, 10_000, 500)]
+    strengths = [settled(recipe, size).cutmix for size in (1_000_000, 3_000, 500)]
     assert 0 == strengths[0] < strengths[1] < strengths[2] <= 1
 
 
-def test_without_strength_a_distortion_only_moves_and_mirrors():
-    images, kinds = torch.rand(64, 2, 8, 12), set()
-    for source, result in zip(
-        F.pad(images, (1,) * 4, "replicate"), distort(images, 0, 0.125, True), strict=True
+def test_moves_over_a_reflection_bring_in_no_black():
+    images = 0.5 + torch.rand(32, 2, 8, 12) / 2
+    assert augment(images, 0.25, True, reflect=True).min() >= 0.5 > augment(images, 0.25, True).min()
+
+
+def test_a_mixed_label_is_the_share_of_each_image():
+    labels = torch.arange(400) % 2
+    with seeded(0):
+        mixed, targets = cut_and_mix(labels.float().view(-1, 1, 1, 1).expand(-1, 3, 8, 12), labels, 0.5, 3)
+    white = mixed.mean(dim=(1, 2, 3))
+    torch.testing.assert_close(targets, torch.stack([1 - white, white, 0 * white], dim=1))
+    assert (white != labels).float().mean() == pytest.approx(0.5, abs=0.07)
+
+
+def test_generated_images_fill_their_share_of_every_batch(tmp_path, data, monkeypatch):
+    path, seen, step = tmp_path / "extra.npz", [], Learner.step
+    np.savez_compressed(path, image=np.full((50, 8, 8, 3), 255, np.uint8), label=np.full(50, 3))
+
+    def watched(self, images, labels, *schedule):
+        seen.append(labels[images.flatten(1).amin(1) == 1].tolist())
+        return step(self, images, labels, *schedule)
+
+    monkeypatch.setattr(Learner, "step", watched)
+    options = {"out": tmp_path / "out", "data": data, "recipe": "fast:shift=0:batch_size=24", "epochs": 1}
+    robustnas.train(SMALL, extra_data=path, **options)
+    assert seen == [[3] * 16] * 6
+    with pytest.raises(robustnas.UsageError, match="other settings"):
+        robustnas.train(SMALL, **options)
+    for shape, label, cause in (
+        ((50, 9, 8, 3), 3, "must be uint8 shaped"),
+        ((50, 8, 8, 3), 4, "from 0 to 3"),
     ):
-        for y, x, mirrored in itertools.product(range(3), range(3), (False, True)):
-            crop = source[:, y : y + 8, x : x + 12]
-            if torch.equal(crop.flip(2) if mirrored else crop, result):
-                kinds.add((y, x, mirrored))
-                break
-        else:
-            pytest.fail("an image is no crop of its source")
-    assert len(kinds) > 12
-    strong = distort(images, 1, 0.125, True)
-    assert strong.shape == images.shape and 0 <= strong.min() < strong.max() <= 1
+        np.savez(path, image=np.zeros(shape, np.uint8), label=np.full(50, label))
+        with pytest.raises(robustnas.UsageError, match=cause):
+            robustnas.train(SMALL, extra_data=path, **options)
 
 
 class Blunted(nn.Module):

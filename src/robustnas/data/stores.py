@@ -51,7 +51,7 @@ def ready(split: Split) -> Split:
 
 
 @dataclass(frozen=True)
-class _Joined:
+class Joined:
     """The images of several splits, one after another."""
 
     parts: list[Split]
@@ -78,5 +78,5 @@ def joined(parts: list[Split]) -> Split:
         whole = replace(parts[0], rows=rows, labels=labels, contents=None)
     else:
         hashes = np.concatenate([identified(part).hashes() for part in parts])
-        whole = Split(_Joined(parts), np.arange(len(labels)), labels, hashes, parts[0].decoding)
+        whole = Split(Joined(parts), np.arange(len(labels)), labels, hashes, parts[0].decoding)
     return whole.subset(derive_rng("all").permutation(len(whole)))

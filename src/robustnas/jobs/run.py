@@ -4,6 +4,7 @@ import shutil
 import time
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -17,6 +18,7 @@ from robustnas.data.dataset import Dataset
 from robustnas.data.loading import load_data
 from robustnas.evaluation.streaming import draw_examples, evaluate_split, weights_digest
 from robustnas.execution.resources import Resources
+from robustnas.jobs.former_folder import former_folder
 from robustnas.jobs.report import report
 from robustnas.jobs.search import search
 from robustnas.jobs.train import train
@@ -102,7 +104,11 @@ def run(options: RunOptions) -> RunResult:
     procedure = method.procedure(task)
     resolved = {"method": name, "suite": suite, "data": dataset.identity()}
     settings = options.identity(procedure.settings() | resolved | options.values(ImageCount, NetworkSize))
-    out = Path(options.out or default_folder(Path(dataset.name).resolve().stem, settings))
+    stem = Path(dataset.name).resolve().stem
+    if options.out is None and (former := former_folder(stem, settings, dataset)):
+        repeated: dict[str, Any] = options.values() | {"out": former}
+        return run(**repeated)
+    out = Path(options.out or default_folder(stem, settings))
     with open_run(out, "run", settings) as folder:
         found = procedure.carry_out(out)
         trained, recipe = found.trained, procedure.recipe

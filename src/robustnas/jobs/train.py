@@ -30,6 +30,7 @@ from robustnas.runs.folder import CHECKPOINT, MANIFEST, MODEL, RunFolder, defaul
 from robustnas.runs.journal import Journal
 from robustnas.spaces.base import Skeleton
 from robustnas.spaces.catalogue import check_sizes
+from robustnas.training.extra_data import ExtraData, read_extra_data
 from robustnas.training.fitting import Fitter
 from robustnas.training.objectives import final_attacks
 from robustnas.training.ranks import Ranks, joined_ranks
@@ -112,6 +113,7 @@ def train(options: TrainOptions) -> TrainResult:
         attacks,
         options.images,
         seconds=options.seconds,
+        extra=read_extra_data(Path(options.extra_data), dataset) if options.extra_data else None,
         warnings=cautions,
     )
 
@@ -163,6 +165,7 @@ def train_model(
     images: int | None = None,
     *,
     seconds: float | None = None,
+    extra: ExtraData | None = None,
     warnings: list[str] | None = None,
 ) -> TrainResult:
     """Make or resume a `train` folder. `seconds` is a time to fill; `warnings` go into the result."""
@@ -174,6 +177,9 @@ def train_model(
     applicable(attacks, dataset.image_shape)  # a missing extra is named before the training
     test, cautions = first_images(dataset.test, images)
     settings = model.identity() | {"recipe": recipe, "data": dataset.identity(), "seed": seed}
+    if extra is not None:
+        fitter = replace(fitter, data=replace(fitter.data, extra=extra.split))
+        settings["extra_data"] = extra.identity
     out = Path(out or default_folder("train", settings))
     settings |= {"attacks": list(attacks.items()), "images": len(test)}
     with resources.here() as device, joined_ranks(device) as ranks, ExitStack() as stack:

@@ -17,7 +17,7 @@ from robustnas.spaces.base import Skeleton
 from robustnas.spaces.catalogue import cost_of
 from robustnas.training.fitting import Fitter
 from robustnas.training.recipes import Recipe
-from robustnas.training.regularisation import with_images
+from robustnas.training.sizing import with_images
 
 _NAME = "small-resnet"
 

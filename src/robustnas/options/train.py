@@ -63,6 +63,12 @@ class TrainOptions(
         "Images a step, over all ranks together.", default=None, resume="resolved"
     )
     lr: float | None = option("The peak learning rate.", default=None, resume="resolved")
+    extra_data: str | Path | None = option(
+        "An .npz of generated images, with image and label, to mix into every batch.",
+        default=None,
+        resume="resolved",
+        metavar="FILE",
+    )
     threats: str | Sequence[str] | None = option(
         "Attacks to train against, with commas between. They join the final table.",
         default=None,

@@ -6,7 +6,7 @@ from pathlib import Path
 from torch import nn
 
 from robustnas.core.errors import UsageError
-from robustnas.data.dataset import Dataset
+from robustnas.data.dataset import Dataset, Split
 from robustnas.networks.network import Network
 from robustnas.spaces.base import Skeleton
 from robustnas.spaces.catalogue import cost_of
@@ -38,13 +38,7 @@ class Fitter:
 
     def portable(self) -> "Fitter":
         """A copy with its images in memory, for a machine that cannot see this one's cache."""
-        train, validation = self.data.train, self.data.validation
-        return replace(
-            self,
-            data=replace(
-                self.data, train=train.in_memory(), validation=validation and validation.in_memory()
-            ),
-        )
+        return replace(self, data=self.data.changed(Split.in_memory))
 
     def card(self, arch: str) -> ModelCard:
         if not cost_of(arch, self.blank_card.skeleton).connected:
@@ -70,8 +64,7 @@ class Fitter:
     ) -> History:
         """Train `module` in place. `origin` is JSON that names its code and first weights."""
         trained, shrink = at_working_resolution(module, self.recipe)
-        train, validation = self.data.train, self.data.validation
-        data = replace(self.data, train=shrink(train), validation=validation and shrink(validation))
+        data = self.data.changed(shrink)
         training = Training(
             trained, data, self.recipe, self.seed, ranks, checkpoint, seconds=self.seconds, origin=origin
         )

@@ -7,9 +7,11 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor, nn
 
+from robustnas.core.isolation import evaluating, seeded
 from robustnas.networks.network import LayerTree, Network
 from robustnas.networks.stepping import training_passes
 from robustnas.networks.weights import State
+from robustnas.training.augmentation import cut_and_mix
 from robustnas.training.objectives import Objective
 from robustnas.training.optimisers import Optimiser, fuses_lists
 from robustnas.training.ranks import Ranks
@@ -40,6 +42,9 @@ class Learner:
         self._dead = _dead_parameters(network)
         for parameter in self._dead:  # DistributedDataParallel would wait for their gradients
             parameter.requires_grad_(False)
+        # Not every threat can aim at mixed labels.
+        mixes = recipe.cutmix and recipe.objective != "multi"
+        self._classes = _count_outputs(network, example) if mixes else 0
         low_precision = recipe.mixed_precision and (ranks.device.type == "cuda" or recipe.cpu_bfloat16)
         self._passes = training_passes(network, example, low_precision)
         self.path = self._passes.path
@@ -52,7 +57,10 @@ class Learner:
 
     def step(self, images: Tensor, labels: Tensor, done: float, number: int) -> Tensor:
         """Take step `number`, at the share `done` of the schedule. The loss does not wait for the device."""
-        recipe, attacked = self._recipe, images
+        recipe = self._recipe
+        if self._classes:
+            images, labels = cut_and_mix(images, labels, float(recipe.cutmix), self._classes)
+        attacked = images
         if recipe.objective != "standard":
             with self._passes.frozen() as classifier:
                 attacked = self._objective.attacked(classifier, images, labels, done)
@@ -157,6 +165,11 @@ class Learner:
                 mean.lerp_(value, 1 - decay)
         if means:
             torch._foreach_lerp_(means, values, 1 - decay)
+
+
+def _count_outputs(network: nn.Module, example: Tensor) -> int:
+    with evaluating(network), seeded(0, example.device), torch.no_grad():
+        return int(network(example[:2]).shape[1])
 
 
 def _dead_parameters(network: nn.Module) -> list[nn.Parameter]:

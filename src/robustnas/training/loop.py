@@ -6,6 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -16,6 +17,7 @@ from robustnas.core.isolation import seeded
 from robustnas.core.progress import log, progress
 from robustnas.core.seeds import derive_rng, derive_seed, digest
 from robustnas.data.dataset import Split
+from robustnas.data.stores import Joined
 from robustnas.networks.network import LayerTree
 from robustnas.networks.weights import State
 from robustnas.spaces.supernet import Supernet
@@ -26,8 +28,8 @@ from robustnas.training.learner import Learner, section
 from robustnas.training.objectives import Objective
 from robustnas.training.ranks import Ranks
 from robustnas.training.recipes import Recipe
-from robustnas.training.regularisation import settled
 from robustnas.training.selection import handle_collapse, keeps_epoch
+from robustnas.training.sizing import settled
 from robustnas.training.timetable import Timetable
 from robustnas.training.validation import Validator, Verdict
 
@@ -40,6 +42,19 @@ class TrainingData:
     validation: Split | None
     """Without it, the last epoch is kept."""
     flips: bool
+    extra: Split | None = None
+    """Generated images, for a share of each batch."""
+
+    def changed(self, change: Callable[[Split], Split]) -> "TrainingData":
+        validation, extra = (split and change(split) for split in (self.validation, self.extra))
+        return TrainingData(change(self.train), validation, self.flips, extra)
+
+    def all_images(self) -> Split:
+        if self.extra is None:
+            return self.train
+        return Split.of(
+            Joined([self.train, self.extra]), np.concatenate([self.train.labels, self.extra.labels])
+        )
 
 
 class Training:
@@ -61,14 +76,15 @@ class Training:
         origin: object = None,
     ) -> None:
         self._clock = self._saved_at = time.monotonic()
-        self._recipe = recipe = settled(recipe, len(data.train))
+        self._recipe = recipe = settled(recipe, len(data.train), len(data.extra or ()))
         self._data, self._seed, self._ranks, self._checkpoint = data, seed, ranks, checkpoint
-        self._identity = checkpoint and digest(jsonable([origin, recipe, seed, data.train.fingerprint()]))
-        self._timetable = Timetable(recipe, data.train.labels, seed, seconds)
+        sources = checkpoint and [origin, recipe, seed, data.train.fingerprint(), len(data.extra or ())]
+        self._identity = digest(jsonable(sources))
+        self._timetable = Timetable(recipe, data.train.labels, seed, seconds, len(data.extra or ()))
         self._objective = Objective(recipe, data.train.image_shape[0])
         example = data.train.subset(slice(recipe.batch_size)).tensors(ranks.device)[0]
         self._learner = Learner(network, recipe, self._objective, ranks, example)
-        self._feeder = Feeder(data.train, ranks.device)
+        self._feeder = Feeder(data.all_images(), ranks.device)
         self._history = History()
         self._best: State = self._snapshot() if recipe.recover else {}
 
@@ -184,12 +200,12 @@ class Training:
             self._count_time()
             tensors = self._learner.tensors() | {f"best/{name}": value for name, value in self._best.items()}
             checkpoint = Checkpoint(tensors, self._history, self._learner.scaler.state_dict())
-            checkpoint.write(self._checkpoint, str(self._identity))
+            checkpoint.write(self._checkpoint, self._identity)
 
     def _resume(self) -> None:
         path, stored = self._checkpoint, None
         if path and path.exists():
-            stored = Checkpoint.read(path, str(self._identity), self._timetable.epoch_steps(History()))
+            stored = Checkpoint.read(path, self._identity, self._timetable.epoch_steps(History()))
             if not self._learner.fits(stored.tensors):
                 raise foreign_checkpoint(path)
         stored = self._ranks.from_leader(stored)

@@ -73,18 +73,21 @@ def _one_step(model: Classifier, images: Tensor, labels: Tensor, recipe: Recipe,
     """One signed step from noise, for N×C×H×W images.
 
     `n-fgsm` is de Jorge et al. (2022), Algorithm 1: noise of ±2ε, a step of ε, and no projection.
-    `fgsm` starts within ±ε, and its step of 2ε always ends at the corner that the gradient points to.
+    `fgsm` is Wong et al. (2020), Algorithm 3, as `fast` is, but with noise of 256 levels, which is quicker.
     """
     eps = recipe.eps * ramp
-    if recipe.objective == "n-fgsm":
-        start = images + torch.empty_like(images).uniform_(-2 * eps, 2 * eps)
-        probe = start.clamp(0, 1).requires_grad_()
-        origin, step = probe.detach(), eps if recipe.step is None else recipe.step * ramp
+    unbounded = recipe.objective == "n-fgsm"
+    if unbounded:
+        noise, step = torch.empty_like(images).uniform_(-2 * eps, 2 * eps), eps
     else:
-        probe = images.add(_coarse_noise(images), alpha=eps / 128).clamp_(0, 1).requires_grad_()
-        origin, step = images, eps
-    gradient = input_gradient(F.cross_entropy(model(probe), labels, reduction="sum"), probe)
-    return origin.add(gradient.sign_(), alpha=step).clamp_(0, 1)
+        noise, step = _coarse_noise(images).mul_(eps / 128), 1.25 * eps
+    if recipe.step is not None:
+        step = recipe.step * ramp
+    probe = (images + noise).clamp_(0, 1).requires_grad_()
+    sign = input_gradient(F.cross_entropy(model(probe), labels, reduction="sum"), probe).sign_()
+    if unbounded:
+        return probe.detach().add_(sign, alpha=step).clamp_(0, 1)
+    return noise.add_(sign, alpha=step).clamp_(-eps, eps).add_(images).clamp_(0, 1)
 
 
 def _coarse_noise(images: Tensor) -> Tensor:

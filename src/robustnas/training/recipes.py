@@ -71,11 +71,12 @@ class Recipe(Settings):
     filter_decay: _Factor | Literal["auto"] = 0.0
     eps_ramp: Share = 0.0
     smoothing: _BelowOne = 0.0
-    distillation: _BelowOne = 0.0
     awp: Share = 0.0
     awp_start: Share = 0.0
-    distortion: Share | Literal["auto"] | None = None
+    reflect: bool = False
+    cutmix: Share | Literal["auto"] = 0.0
     balance: Share | None = None
+    extra_share: _BelowOne = 0.7
     selection: Literal["pgd", "balanced"] = "pgd"
     recover: bool = False
     shrink: bool = False
@@ -141,8 +142,9 @@ RECIPES: dict[str, dict[str, Any]] = {
         "steps": 3,
         "eps_ramp": 0.3,
         "shift": 0.0625,
-        "distortion": "auto",
-        "balance": 0.5,
+        "reflect": True,
+        "cutmix": "auto",
+        "balance": 0.3,
         "normalise": True,
         "selection": "balanced",
         "validation_images": 500,

@@ -7,6 +7,7 @@ import copy
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import nn
@@ -53,7 +54,7 @@ def at_working_resolution(network: nn.Module, recipe: Recipe) -> tuple[nn.Module
     pool = network.graph.layers[1].stride[0]
 
     def shrink(split: Split) -> Split:
-        small = Split.of(_Averaged(split, pool), split.labels)
+        small = replace(split, store=_Averaged(split, pool), rows=np.arange(len(split)))
         channels, height, width = small.image_shape
         return small.in_memory() if len(small) * channels * height * width <= _KEPT_BYTES else small
 

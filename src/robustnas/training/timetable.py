@@ -11,7 +11,7 @@ from robustnas.training.batches import balanced_order
 from robustnas.training.history import History
 from robustnas.training.ranks import Ranks
 from robustnas.training.recipes import Recipe
-from robustnas.training.regularisation import epoch_images
+from robustnas.training.sizing import epoch_images
 
 
 @dataclass(frozen=True)
@@ -21,6 +21,8 @@ class Timetable:
     seed: int
     seconds: float | None = None
     """If given, epochs are stretched or cut so that the training takes this long, resumes included."""
+    extra_images: int = 0
+    """How many generated images follow the real ones, in the rows that batches name."""
 
     @property
     def planned_steps(self) -> int:
@@ -43,12 +45,15 @@ class Timetable:
             order = np.resize(rng.permutation(len(self.labels)), images)
         else:
             order = balanced_order(self.labels, images, self.recipe.balance, rng)
-        batches = np.array_split(order, self.epoch_steps(history))[history.steps - history.epoch_start :]
+        batches = np.array_split(order, self.epoch_steps(history))
+        for batch in batches if self.extra_images else ():
+            count = int(self.recipe.extra_share * len(batch))
+            batch[:count] = len(self.labels) + rng.integers(self.extra_images, size=count)
         return [
             np.resize(batch, max(2, math.ceil(len(batch) / ranks.count)) * ranks.count)[
                 ranks.rank :: ranks.count
             ]
-            for batch in batches
+            for batch in batches[history.steps - history.epoch_start :]
         ]
 
     def keep_pace(self, history: History, images_a_second: float, closing_seconds: float) -> None:

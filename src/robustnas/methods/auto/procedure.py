@@ -21,7 +21,7 @@ from robustnas.spaces.residual import ResidualNets
 from robustnas.strategies.domain import Constraints, Domain
 from robustnas.training.fitting import Fitter
 from robustnas.training.recipes import Recipe, load_recipe
-from robustnas.training.regularisation import epoch_images, with_images
+from robustnas.training.sizing import epoch_images, with_images
 
 _THREATS_COST = 4
 """Roughly how many one-step batches a batch under --threats costs."""

@@ -14,13 +14,22 @@ _HEALTHY_WIDTH = 12
 _LARGEST_STEM = 2
 
 
+def _multiple(width: float, unit: int) -> int:
+    return unit * max(1, round(width / unit))
+
+
+def _whole_vectors(width: float) -> int:
+    """A processor works on 16 channels at once, so 28 cost what 32 do."""
+    return _multiple(width, 16 if width >= 14 else 4)
+
+
 @dataclass(frozen=True)
 class Design:
     name: str
     side: int = 16
     """Of the first stage's maps, roughly."""
     depths: tuple[int, ...] = (1, 1, 1)
-    factors: tuple[float, ...] = (1, 1.75, 3.25)
+    factors: tuple[float, ...] = (1, 2, 3)
     """Each stage's width, relative to the first."""
     head: int = 2
     se: int = 0
@@ -29,7 +38,8 @@ class Design:
         """Larger pictures are averaged down first, since training then runs on the small ones."""
         stride = max(1, round(math.sqrt(image_shape[1] * image_shape[2]) / self.side))
         pool = max(1, min(stride // _LARGEST_STEM, *image_shape[1:]))
-        widths = [4 * max(1, round(width * factor / 4)) for factor in self.factors]
+        *early, last = (width * factor for factor in self.factors)
+        widths = [*map(_whole_vectors, early), _multiple(last, 4)]
         stem = round(stride / pool)
         return Residual(stem=stem, pool=pool, depths=self.depths, widths=widths, head=self.head, se=self.se)
 

@@ -13,8 +13,8 @@ from robustnas.training.fitting import Fitter
 from robustnas.training.learner import Learner
 from robustnas.training.objectives import Objective
 from robustnas.training.ranks import Ranks
-from robustnas.training.regularisation import settled
 from robustnas.training.resolution import at_working_resolution
+from robustnas.training.sizing import settled
 
 _SECONDS = 0.15
 _ATTACKED_BATCH = 64

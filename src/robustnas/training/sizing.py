@@ -1,4 +1,4 @@
-"""The settings that a recipe leaves to the data: the more often an image is shown, the stronger they are."""
+"""Fits a recipe to the data: its length, and regularisation that grows with how often an image is shown."""
 
 import math
 
@@ -8,14 +8,18 @@ _VALIDATIONS, _IMAGES_BETWEEN_VALIDATIONS = 10, 5_000
 _MOST_STEPS, _LARGEST_BATCH = 40_000, 512
 
 
-def settled(recipe: Recipe, train_images: int) -> Recipe:
+def settled(recipe: Recipe, train_images: int, extra_images: int = 0) -> Recipe:
     """`recipe` with a number in place of each `auto`."""
-    passes = recipe.epochs * epoch_images(recipe, train_images) / train_images
-    pressure = min(max(math.log(passes / 5) / math.log(150 / 5), 0.0), 1.0)
-    chosen = {"distortion": pressure, "filter_decay": 0.05 + 0.2 * pressure}
+    passes = recipe.epochs * epoch_images(recipe, train_images) / (train_images + extra_images)
+    chosen = {"cutmix": 0.8 * _rise(passes, 30, 300), "filter_decay": 0.05 + 0.05 * _rise(passes, 5, 50)}
     return recipe.model_copy(
         update={name: round(value, 3) for name, value in chosen.items() if getattr(recipe, name) == "auto"}
     )
+
+
+def _rise(passes: float, start: float, end: float) -> float:
+    """From 0 to 1, evenly in the logarithm."""
+    return min(max(math.log(passes / start) / math.log(end / start), 0.0), 1.0)
 
 
 def with_images(recipe: Recipe, images: int, train_images: int) -> Recipe:
