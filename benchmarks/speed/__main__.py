@@ -14,6 +14,7 @@ PARTS = {
     "fgsm-small": fgsm.small,
     "fgsm-large": fgsm.large,
     "fgsm-memory": fgsm.memory,
+    "fgsm-precision": fgsm.precision,
     "release": release.against_release,
     "zcp-small": scoring.small,
     "zcp-search": scoring.paper_search,

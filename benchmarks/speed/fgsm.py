@@ -5,9 +5,11 @@ Every entrant augments, attacks, trains and takes a Muon step, on batches of 64 
 
 import functools
 import importlib.util
+import itertools
 import multiprocessing
 import os
 import statistics
+import tempfile
 import time
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
@@ -134,3 +136,21 @@ def memory(bench: Bench) -> Rows:
         f"{peaks[0] / peaks[1]:.2f}×",
         "after 3 and 30 steps",
     ]
+
+
+def precision(bench: Bench, epochs: int = 10, images: int = 3000) -> Rows:
+    """What bfloat16 costs in accuracy. Each seed gives both precisions the same weights and batches."""
+    found: dict[str, dict[bool, list[float]]] = {
+        name: {False: [], True: []} for name in ("clean", "pgd-linf")
+    }
+    for seed, bfloat16 in itertools.product(range(3), (False, True)):
+        with tempfile.TemporaryDirectory() as out:
+            recipe = f"rapid:epochs={epochs}:cpu_bfloat16={bfloat16}"
+            options = {"data": bench.data, "images": images, "device": "cpu", "seed": seed, "out": out}
+            accuracy = robustnas.train("small-resnet", recipe=recipe, **options).accuracy
+        for name, by_precision in found.items():
+            by_precision[bfloat16].append(accuracy[name])
+    for name, by_precision in found.items():
+        exact, rounded = (statistics.mean(each) for each in by_precision.values())
+        notes = f"{100 * (rounded - exact):+.1f} points; means of three seeds"
+        yield [f"Accuracy, {name}, in float32 and in bfloat16", f"{exact:.1%}", f"{rounded:.1%}", "", notes]
