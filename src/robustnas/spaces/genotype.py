@@ -50,8 +50,14 @@ class Genotype(NamedTuple):
         )
 
 
+def _is_node(item: Any) -> bool:
+    return isinstance(item, list) and [type(edge) for edge in item] == [list, list]
+
+
 def checked_cell(name: str, edges: Any, concat: Any = None) -> Cell:
     """Validate one cell's fields. Without `concat`, every node is concatenated."""
+    if isinstance(edges, list) and all(map(_is_node, edges)):  # some tools print one list a node
+        edges = [edge for node in edges for edge in node]
     if not isinstance(edges, list) or not edges or len(edges) % 2 or len(edges) > 2 * limits.NODES:
         raise UsageError(f"The {name} cell must list two edges a node, for 1 to {limits.NODES} nodes.")
     for index, edge in enumerate(edges):

@@ -60,6 +60,8 @@ class Optimiser(torch.optim.SGD):
 
     @torch.no_grad()
     def step(self, closure: None = None) -> None:  # type: ignore[override]
+        if self._recipe.trust:
+            self._raise_small_gradients(self._recipe.trust)
         filters = self.param_groups.pop()
         try:
             super().step()
@@ -85,6 +87,15 @@ class Optimiser(torch.optim.SGD):
             ahead = weight.grad.add(momentum, alpha=friction).permute(0, 2, 3, 1)
             direction = orthogonalised(ahead.reshape(len(weight), -1))
             weight.mul_(kept).permute(0, 2, 3, 1).sub_(direction.reshape(ahead.shape), alpha=length)
+
+    def _raise_small_gradients(self, trust: float) -> None:
+        """LARS (You et al., 2017), as a floor: ‖g‖ becomes at least trust·‖w‖ for each tensor of 2+ axes.
+
+        Pretraining can leave weights so large that plain SGD hardly turns them.
+        """
+        for weight in self._named.values():
+            if weight.ndim > 1 and weight.grad is not None:
+                weight.grad.mul_((trust * weight.norm() / (weight.grad.norm() + 1e-12)).clamp_min(1))
 
     def momenta(self) -> State:
         states = ((name, self.state.get(parameter, {})) for name, parameter in self._named.items())

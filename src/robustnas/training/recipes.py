@@ -69,6 +69,7 @@ class Recipe(Settings):
     decay_norms: bool = True
     filter_lr: _Factor = 0.0
     filter_decay: _Factor | Literal["auto"] = 0.0
+    trust: _Factor = 0.0
     eps_ramp: Share = 0.0
     smoothing: _BelowOne = 0.0
     awp: Share = 0.0
@@ -158,6 +159,7 @@ RECIPES: dict[str, dict[str, Any]] = {
         "epochs": 10,
         "batch_size": 32,
         "lr": 0.02,
+        "trust": 0.3,
         "schedule": "cyclic",
         "warmup": 0.15,
         "weight_decay": 5e-4,
