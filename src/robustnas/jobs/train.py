@@ -124,8 +124,10 @@ def _started_before(out: str | Path | None) -> RunFolder | None:
 
 def _recipe(options: TrainOptions, start: StartingPoint, earlier: RunFolder | None) -> Recipe:
     """Trained weights are fine-tuned, at the radius that they were trained for, unless the user says."""
+    # Weights that were trained here are robust already, and larger steps would only undo that.
+    default = "finetune:trust=0" if start.earlier else "finetune" if start.pretrained else "fast"
     recipe = load_recipe(
-        options.recipe or ("finetune" if start.pretrained else "fast"),
+        options.recipe or default,
         epochs=options.epochs,
         batch_size=options.batch_size,
         lr=options.lr,
