@@ -47,13 +47,14 @@ class Plan:
         if self.minutes is None:
             yield "Plan: a fixed amount of work. Give --minutes to set the time."
         else:
+            threads = "1 thread" if self.threads == 1 else f"{self.threads} threads"
             speed = f"{first.images_a_second:,.0f} images a second on {self.device}"
-            yield f"Plan for {self.minutes:g} min, at the measured {speed} with {self.threads} thread(s):"
+            yield f"Plan for {self.minutes:g} min, at the measured {speed} with {threads}:"
         height, width = first.resolution
         yield f"  Network  {first.params:,} parameters, working at {height}×{width}. {self.sizing}"
         if len(self.entrants) > 1:
             names = ", ".join(entrant.name for entrant in self.entrants)
-            each = f"{self.race_seconds:.0f} s each" if self.race_seconds else "equal work each"
+            each = f"{self.race_seconds:.1f} s each" if self.race_seconds else "equal work each"
             yield f"  Race     {names}: {each}. The winner keeps its weights."
         passes = f"{first.images:,} images, {first.images / train_images:.3g} passes over the training set"
         yield f"  Train    {passes}" + (

@@ -85,9 +85,7 @@ class Race(JournalledMap[Entrant, Trial]):
             return Trial(entrant.arch, failure=failure_cause(error))
         write_atomically(self.weights(entrant), model_bytes(network, fitter.card(entrant.arch)))
         clean, robust = verdict.survived["clean"], verdict.survived["robust"]
-        log.info(
-            "Race, %s: clean %.1f%%, robust %.1f%%", entrant.name, 100 * clean.mean(), 100 * robust.mean()
-        )
+        log.info("Race, %s: balanced robust accuracy %.1f%%", entrant.name, 100 * verdict.score)
         return Trial(entrant.arch, to_bits(clean), to_bits(robust), time.perf_counter() - started)
 
     def key(self, item: Entrant) -> Hashable:

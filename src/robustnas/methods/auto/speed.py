@@ -1,5 +1,6 @@
 """How fast this machine trains and attacks a network."""
 
+import statistics
 import time
 from collections.abc import Callable
 
@@ -16,18 +17,19 @@ from robustnas.training.ranks import Ranks
 from robustnas.training.resolution import at_working_resolution
 from robustnas.training.sizing import settled
 
-_SECONDS = 0.15
+_SECONDS = 0.2
 _ATTACKED_BATCH = 64
 
 
 def _seconds_a_call(work: Callable[[], torch.Tensor]) -> float:
-    """After a first call, which compiles and allocates. Copying a result waits for the device."""
+    """The median after a first call, which compiles and allocates. Copying a result waits for the device."""
     work().cpu()
-    started, calls = time.perf_counter(), 0
-    while calls < 2 or time.perf_counter() - started < _SECONDS:
+    times: list[float] = []
+    while len(times) < 3 or sum(times) < _SECONDS:
+        started = time.perf_counter()
         work().cpu()
-        calls += 1
-    return (time.perf_counter() - started) / calls
+        times.append(time.perf_counter() - started)
+    return statistics.median(times)
 
 
 def training_speed(fitter: Fitter, arch: str, device: torch.device) -> float:
