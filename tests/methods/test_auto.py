@@ -95,6 +95,8 @@ def test_only_a_clear_lead_wins_the_race():
 
     assert (winner(trials[:2]), winner(trials)) == ("standard", "better")
     assert winner([Trial("standard", failure="it diverged"), trials[1]]) == "lucky"
+    two_images = [Trial("standard", "00", "00"), Trial("lucky", "11", "00")]
+    assert judged(entrants[:2], compared(entrants[:2], two_images, labels[:2]), 2)[0].name == "standard"
 
 
 def test_flags_and_old_folders_select_the_former_default(tmp_path):

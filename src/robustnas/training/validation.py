@@ -38,10 +38,13 @@ def class_weights(labels: Indices) -> NDArray[np.float64]:
 
 
 def balanced_mean(values: NDArray[np.generic], labels: Indices) -> tuple[float, float]:
-    """The mean over classes of each class's mean, and its standard error."""
+    """The mean over classes of each class's mean, and its standard error.
+
+    The error allows for one image going the other way, so it is not 0 when a few happen to agree.
+    """
     weights, numbers = class_weights(labels), values.astype(np.float64)
     mean = float(weights @ numbers)
-    return mean, float(np.sqrt(weights**2 @ (numbers - mean) ** 2))
+    return mean, float(np.sqrt(weights**2 @ (numbers - mean) ** 2 + weights.max() ** 2))
 
 
 class Validator:
