@@ -4,7 +4,6 @@ Every entrant augments, attacks, trains and takes a Muon step, on batches of 64 
 """
 
 import functools
-import importlib.util
 import itertools
 import multiprocessing
 import os
@@ -20,6 +19,7 @@ import torch
 from torch import Tensor, nn
 
 import robustnas
+from benchmarks import yardstick
 from benchmarks.speed.meters import Bench, Rows
 from robustnas.training.augmentation import augmented
 from robustnas.training.learner import Learner
@@ -40,9 +40,7 @@ class _InBfloat16(nn.Sequential):
             return super().forward(images).float()
 
 
-def _yardstick(inputs: Path, channels: int, wrap: Callable = lambda model: model) -> Training:
-    spec = importlib.util.spec_from_file_location("yardstick", inputs / "yardstick/yardstick.py")
-    spec.loader.exec_module(yardstick := importlib.util.module_from_spec(spec))
+def _yardstick(channels: int, wrap: Callable = lambda model: model) -> Training:
     model = wrap(yardstick.SmallResNet(channels, (3, 32, 32), 10).to(memory_format=torch.channels_last))
     return lambda pixels, labels, seconds: yardstick.train(model, pixels, labels, True, seconds)
 
@@ -83,13 +81,13 @@ def _rates(bench: Bench, entrants: dict[str, Training], seconds: float) -> dict[
 def _race(bench: Bench, channels: int) -> Rows:
     entrants = {
         "ours": _ours(channels),
-        "the yardstick": _yardstick(bench.inputs, channels),
-        "the yardstick in bfloat16": _yardstick(bench.inputs, channels, _InBfloat16),
+        "the yardstick": _yardstick(channels),
+        "the yardstick in bfloat16": _yardstick(channels, _InBfloat16),
         "ours, kernels off": _ours(channels, native="0"),
         "ours in float32": _ours(channels, bfloat16=False),
     }
     if bench.compiles:
-        entrants["the yardstick under torch.compile"] = _yardstick(bench.inputs, channels, torch.compile)
+        entrants["the yardstick under torch.compile"] = _yardstick(channels, torch.compile)
     rates = _rates(bench, entrants, seconds=channels / 16)
     ours, graph = rates.pop("ours"), robustnas.build("small-resnet", channels=channels).graph
     notes = f"{OPERATIONS_A_MAC * graph.macs * ours / 1e9:.0f} GFLOP/s"
@@ -125,7 +123,7 @@ def _peak() -> float:
 def memory(bench: Bench) -> Rows:
     """Linux only. Each entrant gets a process of its own."""
     cells, peaks = [], []
-    for make in (functools.partial(_yardstick, bench.inputs, 64), functools.partial(_ours, 64)):
+    for make in (functools.partial(_yardstick, 64), functools.partial(_ours, 64)):
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
             early, late = process.submit(_peak_growth, make, torch.get_num_threads()).result()
         cells.append(f"{early:.0f}, then {late:.0f} MB")
