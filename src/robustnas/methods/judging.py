@@ -11,7 +11,7 @@ from robustnas.training.recipes import Recipe
 
 CURVE_IMAGES = 256
 _CURVE_MULTIPLES = (0, 0.25, 0.5, 1, 1.5, 2)
-_SURVIVING_SHARE = 0.6
+_SURVIVING_SHARE = 0.8
 """Broken images leave an attack early."""
 _STEPS_IN_ALL = {"AutoAttack": 4_000, "Square": 2_000, "Composite": 150}
 
