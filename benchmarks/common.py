@@ -4,12 +4,16 @@ import argparse
 import itertools
 import platform
 import time
+from collections.abc import Sequence
 from pathlib import Path
 
+import numpy as np
+import scipy.stats
 import torch
 
 from robustnas.core.devices import core_count
 from robustnas.core.progress import show_progress
+from robustnas.tables.agreement import Values, agreement
 
 
 def parser(description: str | None) -> argparse.ArgumentParser:
@@ -29,6 +33,17 @@ def parser(description: str | None) -> argparse.ArgumentParser:
 
 def number(value: float | None, form: str = ".2f") -> str:
     return "undefined" if value is None else format(value, form)
+
+
+def mean_text(values: Sequence[float]) -> str:
+    """With its 95% interval, by Student's t."""
+    margin = scipy.stats.t.ppf(0.975, len(values) - 1) * scipy.stats.sem(values)
+    return f"{np.mean(values):.2f} ± {margin:.2f}"
+
+
+def tau_text(scores: Values, target: Values) -> str:
+    result = agreement(scores, target, np.ones_like(target), None, 0)
+    return f"{number(result.kendall)} ({' to '.join(map(number, result.kendall_interval or [None]))})"
 
 
 def timed(work, *arguments, **options):

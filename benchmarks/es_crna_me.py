@@ -1,71 +1,145 @@
-"""ES-CRNA-ME, its two ablations and random search, on one small NAS-Bench-201 supernet for CIFAR-10."""
+"""ES-CRNA-ME against its ablations, random search and the largest networks, at equal image passes.
+
+`supernet` searches the supernet that benchmarks.supernet_ranking has trained. `table` searches the 12
+evaluations of `residual-bench`. Searches see validation images, and winners are scored on test images.
+"""
+
+import argparse
+import dataclasses
+import functools
+import json
+import multiprocessing
+import statistics
+from concurrent.futures import ProcessPoolExecutor
 
 import torch
 
-import robustnas
-from benchmarks.common import parser, print_table
-from robustnas.attacks.suites import choose_attacks
-from robustnas.evaluation.streaming import evaluate_split
-from robustnas.spaces.base import SPACES
+from benchmarks.common import mean_text, parser, print_table
+from benchmarks.equal_passes import FULL_METHOD, MULTIPLES, UNMERGED, compare
+from benchmarks.residual_table import SUITE, SUITE_IMAGES, attacked
+from benchmarks.supernet_ranking import (
+    add_supernet_options,
+    published_accuracies,
+    small_images,
+    supernet_folder,
+)
+from robustnas.attacks.base import Clean
+from robustnas.core.devices import choose_device, core_count
+from robustnas.core.files import write_atomically
+from robustnas.core.records import Outcome, Request
+from robustnas.evaluators.supernet import SupernetMeasurer
+from robustnas.evaluators.table import TableMeasurer
+from robustnas.runs.folder import SUPERNET
+from robustnas.spaces.base import SPACES, Skeleton
+from robustnas.spaces.catalogue import arch_key
+from robustnas.strategies.domain import Constraints, Domain
+from robustnas.tables.loading import load_table
+from robustnas.training.fitting import Fitter
+from robustnas.training.ranks import Ranks
+from robustnas.training.recipes import load_recipe
 from robustnas.training.supernets import read_supernet
 
-POPULATION, GENERATIONS, MEASURED_A_GENERATION = 8, 6, 2
-_SIZES = f"population={POPULATION}:per_generation={MEASURED_A_GENERATION}:low_fidelity=60"
-WHOLE_GENERATIONS = POPULATION * (1 + GENERATIONS)
-WITH_SURROGATE = POPULATION + GENERATIONS * MEASURED_A_GENERATION
-METHODS = {
-    "ES-CRNA-ME": (f"es-crna-me:{_SIZES}", WITH_SURROGATE),
-    "ES-CRNA": (f"es-crna-me:{_SIZES}:surrogate=false", WHOLE_GENERATIONS),
-    "S-CRNA": (f"es-crna-me:{_SIZES}:surrogate=false:merge=false", WHOLE_GENERATIONS),
-    "Random": ("random", WITH_SURROGATE),
-}
+BUDGET, LOW_IMAGES, FULL_IMAGES, HELD_OUT_IMAGES = 50, 40, 400, 1000
+SETTINGS = ":low_fidelity=100"
+TABLE_BUDGET, TABLE_SETTINGS, TABLE_LOW_IMAGES = 14, ":population=8:per_generation=2:low_fidelity=60", 32
+RETRAINED, RETRAINING_IMAGES = (FULL_METHOD, "Random"), 90_000
+
+
+def on_supernet(arguments: argparse.Namespace, seed: int) -> dict:
+    record = arguments.out / "es-crna-me" / f"supernet-{seed}.json"
+    if record.exists():
+        return json.loads(record.read_text())
+    data, space, device = small_images(arguments), SPACES.create("nb201"), choose_device()
+    supernet = read_supernet(supernet_folder(arguments) / SUPERNET, space, data)[0]
+    size, unseen = supernet.skeleton, dataclasses.replace(data, validation=data.test)
+    searching = SupernetMeasurer(supernet, data, SUITE, (LOW_IMAGES, FULL_IMAGES), size, seed)
+    judging = SupernetMeasurer(supernet, unseen, SUITE, (HELD_OUT_IMAGES, HELD_OUT_IMAGES), size, 0)
+    measure = functools.cache(lambda request: searching(request, device))
+    result = compare(SETTINGS, BUDGET, Domain(space, size, Constraints()), tuple(SUITE), measure, seed)
+    winners = {arch for each in result["winners"].values() for arch in each.values() if arch}
+    result["held_out"] = {arch: 100 * judging.measure(Request(arch), device).score for arch in winners}
+    recipe = load_recipe("rapid", epochs=2, epoch_images=RETRAINING_IMAGES // 2)
+    result["retrained"] = {}
+    for arch in {result["winners"][name]["1"] for name in RETRAINED}:
+        network = Fitter.of(data, size, recipe, seed).fit(arch, Ranks(device))[0]
+        result["retrained"][arch] = attacked(network, data.test, HELD_OUT_IMAGES, HELD_OUT_IMAGES)
+    record.parent.mkdir(parents=True, exist_ok=True)
+    write_atomically(record, json.dumps(result))
+    return result
+
+
+def nominal_passes(name: str) -> int:
+    """For one image. A table holds no count, so every attack is charged for all its steps."""
+    attack = SUITE[name.rpartition("_suite_")[2]]
+    steps = getattr(attack, "steps", 1) * len(getattr(attack, "parts", "-"))
+    return 1 if isinstance(attack, Clean) else 2 * steps + 1
+
+
+def on_table(seed: int) -> dict:
+    table, space, cpu = load_table("residual-bench"), SPACES.create("residual"), torch.device("cpu")
+    seen, unseen = (
+        TableMeasurer(
+            table, [f"{part}_suite_{name}" for name in SUITE], space, Skeleton(), TABLE_LOW_IMAGES, seed
+        )
+        for part in ("cifar10val", "cifar10")
+    )
+
+    def measure(request: Request) -> Outcome:
+        images = TABLE_LOW_IMAGES if request.fidelity == "low" else SUITE_IMAGES
+        passes = images * sum(map(nominal_passes, seen.wanted(request)))
+        return dataclasses.replace(seen(request, cpu), passes=passes)
+
+    domain = Domain(space, Skeleton(), Constraints(), table.archs)
+    result = compare(TABLE_SETTINGS, TABLE_BUDGET, domain, seen.evaluations, measure, seed)
+    return result | {"held_out": {arch: unseen.measure(Request(arch), cpu).score for arch in table.archs}}
+
+
+def held_out(results: list[dict], method: str, multiple: float) -> list[float]:
+    """One score a seed, or none if the method had no winner by then in some seed."""
+    winners = [each["winners"][method].get(str(multiple)) for each in results]
+    return (
+        [each["held_out"][arch] for each, arch in zip(results, winners, strict=True)] if all(winners) else []
+    )
+
+
+def print_scores(results: list[dict]) -> None:
+    passes, kept = (statistics.fmean(each[key] for each in results) for key in ("passes", "attacks_run"))
+    print(f"\n{FULL_METHOD} took {passes:,.0f} passes, and ran {kept:.1f} of {len(SUITE)} evaluations.")
+    own, rows = held_out(results, FULL_METHOD, 1), []
+    for method in results[0]["winners"]:
+        scores = [held_out(results, method, multiple) for multiple in MULTIPLES]
+        lead = [first - second for first, second in zip(own, held_out(results, method, 1), strict=True)]
+        rows.append([method, *(mean_text(each) if each else "" for each in scores), mean_text(lead)])
+    print_table(["Method", *(f"{each:g}×" for each in MULTIPLES), f"{FULL_METHOD}'s lead at 1×"], rows)
+    matching = (each for each in MULTIPLES if sum(held_out(results, UNMERGED, each)) >= sum(own))
+    print(f"\n{UNMERGED} first matches it at {next(matching, f'over {MULTIPLES[-1]}')}× the passes.")
+
+
+def print_winners(results: list[dict], published: dict[str, float]) -> None:
+    rows = []
+    for method in results[0]["winners"]:
+        winners, columns = [each["winners"][method]["1"] for each in results], ["", ""]
+        if method in RETRAINED:
+            figures = [each["retrained"][arch] for each, arch in zip(results, winners, strict=True)]
+            suite = [statistics.fmean(each[f"suite_{name}"] for name in SUITE) for each in figures]
+            columns = [mean_text(suite), mean_text([each["robust"] for each in figures])]
+        rows.append([method, *columns, mean_text([published[arch_key(arch)] for arch in winners])])
+    print_table(["Winner of", "Retrained: 12 evaluations", "Retrained: robust", "NAS-RobBench-201"], rows)
 
 
 def main() -> None:
     options = parser(__doc__)
-    options.add_argument("--workers", type=int)
+    options.add_argument("on", choices=["supernet", "table"])
+    options.add_argument("--seeds", type=int, default=5)
+    add_supernet_options(options)
     arguments = options.parse_args()
-    data, home, rows = (
-        robustnas.load_data(arguments.inputs / "data/cifar10"),
-        arguments.out / "es-crna-me",
-        [],
-    )
-    first = home / next(iter(METHODS))
-    for name, (strategy, budget) in METHODS.items():
-        reused = {} if home / name == first else {"supernet": first}
-        found = robustnas.search(
-            out=home / name,
-            space="nb201",
-            evaluator="supernet",
-            strategy=strategy,
-            budget=budget,
-            data=data,
-            images=250,
-            low_images=40,
-            workers=arguments.workers,
-            **reused,
-        )
-        supernet = read_supernet(first / "supernet.safetensors", SPACES.create("nb201"), data)[0]
-        winner = supernet.extract(found.best.arch, data.train.sample(256, 0).tensors()[0].split(64))
-        suite = choose_attacks(None, "comprehensive")
-        fresh = evaluate_split(winner, data.test.subset(slice(500)), suite, torch.device("cpu"), seed=1)
-        kept = len(found.findings["merging"]["groups"]) if "merging" in found.findings else len(suite)
-        cost = f"{found.passes:,}", f"{found.seconds:.0f}"
-        rows.append(
-            [
-                name,
-                kept,
-                found.evaluations,
-                found.low_fidelity,
-                *cost,
-                f"{100 * found.best.score:.1f}",
-                f"{100 * fresh.mean:.1f}",
-            ]
-        )
-    print_table(
-        ["Method", "Attacks run", "Full", "Low", "Image passes", "Seconds", "Search score", "Fresh score"],
-        rows,
-    )
+    work = on_table if arguments.on == "table" else functools.partial(on_supernet, arguments)
+    spawn = multiprocessing.get_context("spawn")
+    with ProcessPoolExecutor(arguments.workers or core_count(), spawn, torch.set_num_threads, (1,)) as pool:
+        results = list(pool.map(work, range(arguments.seeds)))
+    print_scores(results)
+    if arguments.on == "supernet":
+        print_winners(results, published_accuracies(arguments.inputs))
 
 
 if __name__ == "__main__":

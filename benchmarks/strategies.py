@@ -3,10 +3,9 @@
 import functools
 
 import numpy as np
-import scipy.stats
 import torch
 
-from benchmarks.common import parser, print_table
+from benchmarks.common import mean_text, parser, print_table
 from robustnas.core.devices import torch_threads
 from robustnas.core.records import Request
 from robustnas.core.seeds import derive_rng
@@ -83,11 +82,7 @@ def main() -> None:
     for name in ["the N largest", *arguments.strategies.split(",")]:
         with torch_threads(1):
             regrets = [best - best_by_budget(name, seed, domain, each) for seed, each in enumerate(measurers)]
-        margins = scipy.stats.t.ppf(0.975, len(regrets) - 1) * scipy.stats.sem(regrets)
-        means = np.mean(regrets, axis=0)
-        rows.append(
-            [name, *(f"{mean:.2f} ± {margin:.2f}" for mean, margin in zip(means, margins, strict=True))]
-        )
+        rows.append([name, *map(mean_text, np.transpose(regrets))])
     print_table(["Strategy", *map(str, BUDGETS)], rows)
 
 

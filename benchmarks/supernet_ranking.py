@@ -1,51 +1,71 @@
-"""How well a small, adversarially trained NAS-Bench-201 supernet ranks NAS-RobBench-201's networks."""
+"""How well a small NAS-Bench-201 supernet, trained with `rapid`, ranks NAS-RobBench-201's networks."""
+
+import argparse
+from pathlib import Path
 
 import numpy as np
 
 import robustnas
-from benchmarks.common import number, parser, print_table
+from benchmarks.common import parser, print_table, tau_text
+from robustnas.data.dataset import Dataset
 from robustnas.reports.searches import read_search
 from robustnas.runs.folder import RunFolder
 from robustnas.spaces.catalogue import arch_key
-from robustnas.tables.agreement import agreement
 from robustnas.tables.loading import load_table
+
+SIDE, CELLS, CHANNELS = 16, 1, 8
+
+
+def add_supernet_options(options: argparse.ArgumentParser) -> None:
+    options.add_argument("--data", default="cifar10", help="all of CIFAR-10")
+    options.add_argument("--workers", type=int)
+
+
+def small_images(arguments: argparse.Namespace) -> Dataset:
+    return robustnas.load_data(arguments.data, image_size=SIDE)
+
+
+def supernet_folder(arguments: argparse.Namespace) -> Path:
+    return arguments.out / "supernet-ranking"
+
+
+def published_accuracies(inputs: Path) -> dict[str, float]:
+    """Under PGD at 8/255, after training from scratch at full size, by each cell's key."""
+    table = load_table(inputs / "tables/nasrobbench201_cifar10.csv")
+    return dict(zip(map(arch_key, table.archs), table.column("pgd_eps8"), strict=True))
 
 
 def main() -> None:
     options = parser(__doc__)
-    options.add_argument("--workers", type=int)
+    add_supernet_options(options)
+    options.add_argument("--epochs", type=int, default=8)
     arguments = options.parse_args()
-    out, table = (
-        arguments.out / "supernet-ranking",
-        load_table(arguments.inputs / "tables/nasrobbench201_cifar10.csv"),
-    )
     robustnas.search(
-        out=out,
+        out=supernet_folder(arguments),
         space="nb201",
         evaluator="supernet",
-        budget=50,
+        strategy="random",
+        budget=150,
         attacks="pgd-linf:steps=7",
-        recipe="supernet-adversarial:objective=fast:lr=0.05:batch_size=32:clip=5:shift=0:epochs=5",
-        images=500,
-        data=arguments.inputs / "data/cifar10",
+        recipe=f"rapid:epochs={arguments.epochs}",
+        search_cells=CELLS,
+        search_channels=CHANNELS,
+        images=1000,
+        data=small_images(arguments),
         workers=arguments.workers,
     )
-    published = dict(zip(map(arch_key, table.archs), table.column("pgd_eps8"), strict=True))
-    found = sorted(read_search(RunFolder.read(out)).candidates, key=lambda outcome: outcome.arch)
-    target, params = (
-        np.array([published[arch_key(o.arch)] for o in found]),
-        np.array([o.params for o in found], dtype=float),
+    published = published_accuracies(arguments.inputs)
+    found = read_search(RunFolder.read(supernet_folder(arguments))).candidates
+    found = sorted((each for each in found if each.score is not None), key=lambda each: each.arch)
+    target = np.array([published[arch_key(each.arch)] for each in found])
+    rankings = {
+        "Supernet": [each.score for each in found],
+        "Parameter count": [each.params for each in found],
+    }
+    print_table(
+        ["Ranking", "n", "τ (95% interval)"],
+        [[name, len(found), tau_text(np.array(scores, float), target)] for name, scores in rankings.items()],
     )
-    rows = []
-    for name, scores in (
-        ("Supernet", np.array([outcome.merit for outcome in found])),
-        ("Parameter count", params),
-    ):
-        result = agreement(scores, target, params, None, 0)
-        rows.append(
-            [name, len(found), number(result.kendall), " to ".join(map(number, result.kendall_interval))]
-        )
-    print_table(["Ranking", "n", "τ", "95% interval"], rows)
 
 
 if __name__ == "__main__":
