@@ -56,7 +56,11 @@ def groups(full: bool) -> dict[str, tuple[list[str], dict, dict]]:
     costly, tiny = [name.partition(":")[0] for name in COSTLY], {"cells": 8, "channels": 16}
     return {
         "ours": (OURS, {}, tiny),
-        "cheap": ([name for name in PROXIES.names() if name not in OURS + costly], {}, tiny),
+        "cheap": (
+            [name for name in PROXIES.names() if name not in [*OURS, *costly, "smooth-compute"]],
+            {},
+            tiny,
+        ),
         **(
             {"costly": (costly, {}, tiny)}
             if full

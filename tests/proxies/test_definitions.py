@@ -195,7 +195,21 @@ def test_path_capacity_by_hand():
     ) + 0.007 * math.log(0.505)
 
 
-@pytest.mark.parametrize("proxy", ["default", "path-capacity", "params", "macs"])
+def test_smooth_compute_by_hand():
+    layers = [
+        nn.Conv2d(3, 5, 3, stride=2, padding=1),
+        nn.ReLU(),
+        nn.AvgPool2d(2),
+        nn.Conv2d(5, 2, 1),
+        nn.SiLU(),
+    ]
+    model = nn.Sequential(*layers, nn.Flatten(), nn.Linear(8, 4))
+    macs = 16 * 27 * 5 + 4 * 5 * 2 + 8 * 4
+    expected = math.log(macs) - 1.1 / 2 + 0.3 * math.log(16)
+    assert robustnas.score(model, *patterned(2, (3, 8, 8)), "smooth-compute") == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("proxy", ["default", "path-capacity", "smooth-compute", "params", "macs"])
 def test_wiring_read_from_a_plain_module_gives_the_graph_s_score(proxy):
     images, labels = patterned(2, (3, 32, 32))
     arch = CELL.replace("none", "skip_connect")

@@ -36,6 +36,7 @@ ARCHITECTURES = {
 }
 
 BENCHMARKS = {
+    "residual-bench": "Briefly trained `residual` networks of two sizes. It comes with the package.",
     "tiny-robustbench": "Adversarially trained DARTS networks of 8 cells and 16 channels. Downloaded.",
     "nas-robbench-201": "Adversarially trained NAS-Bench-201 networks (Wu et al., 2024). Downloaded.",
     "nas-bench-201-r": "Normally trained NAS-Bench-201 networks, attacked (Jung et al., 2023). Fetch it.",

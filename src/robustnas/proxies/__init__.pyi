@@ -20,6 +20,7 @@ from .saliency import Synflow as Synflow
 from .size import LogParams as LogParams
 from .size import Macs as Macs
 from .size import Params as Params
+from .smooth_compute import SmoothCompute as SmoothCompute
 from .zcp import ZCP as ZCP
 from .zcp import CurvatureTerm as CurvatureTerm
 from .zcp import GramTerm as GramTerm

@@ -1,4 +1,4 @@
-"""A network reduced to what the `path-capacity` proxy reads: the kind of each step, and what feeds it."""
+"""A network reduced to what our own proxies read: the kind of each step, and what feeds it."""
 
 from collections import Counter
 from typing import Any, NamedTuple
@@ -18,6 +18,7 @@ _KINDS = {
     "avg_pool2d": "avg_pool",
     "max_pool2d_with_indices": "max_pool",
 }
+_KINKED = ("relu", "leaky_relu", "hardtanh", "hardswish")
 
 
 class Node(NamedTuple):
@@ -28,6 +29,10 @@ class Node(NamedTuple):
     weights: int = 0
     blurs: bool = False
     """Whether it is a pool that keeps the resolution, and so only loses detail."""
+    kinked: bool = False
+    """Whether it is an activation whose slope jumps."""
+    pixels: int = 0
+    """Of its output, if it is a convolution wider than 1×1."""
 
 
 def wiring_of_graph(graph: Graph) -> list[Node]:
@@ -36,9 +41,10 @@ def wiring_of_graph(graph: Graph) -> list[Node]:
         layer, sources = graph.layers[index], tuple(positions[source] for source in inputs)
         positions[index] = len(nodes)
         if layer.kind in ("conv", "linear"):
-            nodes.append(Node("weights", sources, graph.fan_in(layer) * layer.shape[0]))
+            pixels = layer.shape[1] * layer.shape[2] if layer.kernel != (1, 1) else 0
+            nodes.append(Node("weights", sources, graph.fan_in(layer) * layer.shape[0], pixels=pixels))
         elif isinstance(layer.operation, Activation):
-            nodes.append(Node("relu", sources))
+            nodes.append(Node("relu", sources, kinked=layer.kind in _KINKED))
         elif layer.params and layer.macs:
             nodes.append(Node("weights", sources, layer.params))
         else:
@@ -76,8 +82,11 @@ class _Recorder(TorchDispatchMode):
         weight = args[2 if name == "addmm" else 1] if kind == "weights" else None
         weights = 0 if weight is None or id(weight) in self.positions else weight.numel()
         blurs = kind in ("avg_pool", "max_pool") and _keeps_resolution(args, output)
+        is_wide = name == "convolution" and args[1].shape[2:].numel() > 1
         self.positions[id(output)] = len(self.nodes), output
-        self.nodes.append(Node(kind, inputs, weights, blurs))
+        self.nodes.append(
+            Node(kind, inputs, weights, blurs, name in _KINKED, output.shape[2:].numel() if is_wide else 0)
+        )
         return result
 
 

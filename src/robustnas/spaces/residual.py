@@ -121,7 +121,7 @@ class ResidualNets(Space):
     four depths and three growths. A text may lie off this grid, and is then encoded as its nearest point.
     """
 
-    default_proxy: ClassVar[str] = "path-capacity"
+    default_proxy: ClassVar[str] = "smooth-compute"
     slices_weights: ClassVar[bool] = True
 
     stems: Annotated[tuple[Annotated[int, Field(ge=1, le=_LONGEST_STRIDE)], ...], *_Choices] = (1, 2, 3, 4)

@@ -23,6 +23,7 @@ _ZCP = "https://raw.githubusercontent.com/fyqsama/ZCP/cc92ca37ae94c8ef44469114ff
 _ROBBENCH = (
     "https://raw.githubusercontent.com/TT2408/nasrobbench201hp/dff01e783855b2f121482f659a86eb7b9e12b9e6/files"
 )
+BUNDLED = {"residual-bench": Path(__file__).with_name("residual_bench.csv")}
 DOWNLOADS = {
     "tiny-robustbench": (
         Remote(f"{_ZCP}/zcp.zip", "sha256:e38d12178d7891e372995ad9af02d34fad7b9c35c50117ac75dbfcb708845efc"),
@@ -49,7 +50,7 @@ _BY_HAND = {
 
 
 def table_names() -> list[str]:
-    return [*DOWNLOADS, *_BY_HAND]
+    return [*BUNDLED, *DOWNLOADS, *_BY_HAND]
 
 
 def load_table(table: str | Path) -> Table:
@@ -96,6 +97,8 @@ def _locate(table: str) -> Path:
     name = next((name for name in table_names() if fold_name(name) == fold_name(table)), None)
     if name is None:
         raise UsageError(f"There is no file {table}. {unknown('benchmark', path.name, table_names())}")
+    if name in BUNDLED:
+        return BUNDLED[name]
     if name in _BY_HAND:
         raise UsageError(_BY_HAND[name])
     return fetch(name, DOWNLOADS[name]) / DOWNLOADS[name][0].name
