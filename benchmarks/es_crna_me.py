@@ -27,6 +27,7 @@ from robustnas.attacks.base import Clean
 from robustnas.core.devices import choose_device, core_count
 from robustnas.core.files import write_atomically
 from robustnas.core.records import Outcome, Request
+from robustnas.core.seeds import derive_rng
 from robustnas.evaluators.supernet import SupernetMeasurer
 from robustnas.evaluators.table import TableMeasurer
 from robustnas.runs.folder import SUPERNET
@@ -78,16 +79,20 @@ def nominal_passes(name: str) -> int:
 def on_table(seed: int) -> dict:
     table, space, cpu = load_table("residual-bench"), SPACES.create("residual"), torch.device("cpu")
     seen, unseen = (
-        TableMeasurer(
-            table, [f"{part}_suite_{name}" for name in SUITE], space, Skeleton(), TABLE_LOW_IMAGES, seed
-        )
+        TableMeasurer(table, [f"{part}_suite_{name}" for name in SUITE], space, Skeleton(), 1, seed)
         for part in ("cifar10val", "cifar10")
     )
 
     def measure(request: Request) -> Outcome:
-        images = TABLE_LOW_IMAGES if request.fidelity == "low" else SUITE_IMAGES
-        passes = images * sum(map(nominal_passes, seen.wanted(request)))
-        return dataclasses.replace(seen(request, cpu), passes=passes)
+        """A real low fidelity gives all evaluations the same few images, so their noise is shared here."""
+        outcome, images = seen(Request(request.arch), cpu), SUITE_IMAGES
+        metrics = {name: outcome.metrics[name] for name in seen.wanted(request)}
+        if request.fidelity == "low":
+            images = TABLE_LOW_IMAGES
+            difficulties = 100 * derive_rng(seed, request.arch).random(images)
+            metrics = {name: 100 * float((difficulties < value).mean()) for name, value in metrics.items()}
+        score, passes = seen.combined(request, metrics), images * sum(map(nominal_passes, metrics))
+        return Outcome(request.arch, request.fidelity, score, metrics=metrics, passes=passes)
 
     domain = Domain(space, Skeleton(), Constraints(), table.archs)
     result = compare(TABLE_SETTINGS, TABLE_BUDGET, domain, seen.evaluations, measure, seed)

@@ -17,7 +17,7 @@ from tests.support import CELL, DEAD_BRANCH, ROOT, journal_of, write_npz, write_
 
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
 SMALLER = {
-    "run": "--cells 1 --channels 4 --budget 3 --epochs 2",
+    "run": "--minutes 0.01",
     "score": "--cells 1 --channels 4 --workers 1",
     "search": "--cells 1 --channels 4 --budget 3 --workers 1",
     "train": "--recipe fast:epoch_images=128:validation_images=20 --epochs 1 --images 20",
