@@ -13,7 +13,7 @@ from robustnas.runs.folder import RunFolder
 from robustnas.spaces.catalogue import arch_key
 from robustnas.tables.loading import load_table
 
-SIDE, CELLS, CHANNELS = 16, 5, 8
+SIDE, CHANNELS = 16, 8
 
 
 def add_supernet_options(options: argparse.ArgumentParser) -> None:
@@ -38,17 +38,18 @@ def published_accuracies(inputs: Path) -> dict[str, float]:
 def main() -> None:
     options = parser(__doc__)
     add_supernet_options(options)
-    options.add_argument("--epochs", type=int, default=5)
+    options.add_argument("--epochs", type=int, default=8)
+    options.add_argument("--cells", type=int, default=1, help="a stage")
     arguments = options.parse_args()
     robustnas.search(
         out=supernet_folder(arguments),
         space="nb201",
         evaluator="supernet",
         strategy="random",
-        budget=120,
+        budget=150,
         attacks="pgd-linf:steps=7",
         recipe=f"rapid:epochs={arguments.epochs}",
-        search_cells=CELLS,
+        search_cells=arguments.cells,
         search_channels=CHANNELS,
         images=1000,
         data=small_images(arguments),
