@@ -66,6 +66,10 @@ def test_size_follows_time_and_data(plan):
     assert plan(classes=1000).entrants[0].params > 100_000
 
 
+def test_a_limit_that_binds_is_named_as_the_reason_even_when_training_is_short(plan):
+    assert "within the limits" in plan(pictures=400, max_params=64_000).sizing
+
+
 def test_the_plan_fills_the_minutes(plan):
     made = plan(minutes=5, pictures=2000)
     assert len(made.entrants) == 3

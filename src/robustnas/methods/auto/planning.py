@@ -126,20 +126,18 @@ class Planner:
         lowest = max(_LOWEST_RUNG, 4 * cost_of(smallest, self._skeleton).params, 200 * self._skeleton.classes)
         rung = max(_FIRST_RUNG, lowest)
         chosen = self._largest(rung) or (SMALLEST, SMALLEST.at(0, self._skeleton.image_shape))
-        reason = "A larger one would not finish learning in this time."
         while rung // 2 >= lowest and not self._learns(chosen[1], patience=4):
             rung //= 2
             chosen = self._largest(rung) or chosen
-        while self._learns(chosen[1]):
+        while True:
             larger = self._largest(2 * rung) or chosen
             if self._params(larger[1]) <= self._params(chosen[1]):
                 return chosen[0], rung, "It is the largest within the limits."
             if self._params(larger[1]) > max(_FIRST_RUNG, _PARAMETERS_A_PICTURE * self._pictures):
                 return chosen[0], rung, "A larger one would need more pictures."
-            if not self._learns(larger[1]):
-                break
+            if not (self._learns(chosen[1]) and self._learns(larger[1])):
+                return chosen[0], rung, "A larger one would not finish learning in this time."
             chosen, rung = larger, 2 * rung
-        return chosen[0], rung, reason
 
     def _params(self, network: Residual) -> int:
         return cost_of(str(network), self._skeleton).params
