@@ -16,13 +16,18 @@ FULL_METHOD, UNMERGED = "ES-CRNA-ME", "S-CRNA"
 MULTIPLES = (0.5, 1, 2, 3, 5)
 
 
+def largest_first(domain: Domain, rng: np.random.Generator) -> list[str]:
+    """Every listed network, by its parameters. `rng` breaks ties."""
+    archs = list(domain.listing.values())
+    sizes = np.array([cost_of(arch, domain.skeleton).params for arch in archs])
+    return [archs[row] for row in np.lexsort((rng.random(len(archs)), -sizes))]
+
+
 class Largest(Strategy):
-    """The baseline that needs no search. The seed breaks ties."""
+    """The baseline that needs no search."""
 
     def plan(self, problem: Problem) -> Plan:
-        archs = list(problem.domain.listing.values())
-        sizes = np.array([cost_of(arch, problem.domain.skeleton).params for arch in archs])
-        yield requests_for([archs[row] for row in np.lexsort((problem.rng.random(len(archs)), -sizes))])
+        yield requests_for(largest_first(problem.domain, problem.rng))
 
 
 def methods(settings: str) -> dict[str, Strategy]:

@@ -6,14 +6,15 @@ import numpy as np
 import torch
 
 from benchmarks.common import mean_text, parser, print_table
+from benchmarks.equal_passes import largest_first, outcomes_of
 from robustnas.core.devices import torch_threads
 from robustnas.core.records import Request
 from robustnas.core.seeds import derive_rng
 from robustnas.evaluators.table import TableMeasurer
 from robustnas.proxies.base import PROXIES
 from robustnas.spaces.base import Skeleton
-from robustnas.spaces.catalogue import cost_of, graph_of, space_of
-from robustnas.strategies.base import STRATEGIES, Problem, Study
+from robustnas.spaces.catalogue import graph_of, space_of
+from robustnas.strategies.base import STRATEGIES, Problem
 from robustnas.strategies.domain import Constraints, Domain
 from robustnas.tables.loading import load_table
 
@@ -29,15 +30,9 @@ def best_so_far(name, budget, seed, domain, measurer):
     if not proxy and strategy.wants_prior():
         proxy = "default"
     prior = (lambda archs: [prior_score(proxy, arch) for arch in archs]) if proxy else None
-    study = Study(
-        strategy, Problem(domain, budget, derive_rng(seed, "strategy"), measurer.evaluations, True, prior)
-    )
-    scores = []
-    while requests := study.ask():
-        outcomes = [measurer(request, CPU) for request in requests]
-        scores += [outcome.sort_score for outcome in outcomes if outcome.fidelity == "full"]
-        study.tell(outcomes)
-    return np.maximum.accumulate(scores)
+    problem = Problem(domain, budget, derive_rng(seed, "strategy"), measurer.evaluations, True, prior)
+    outcomes = outcomes_of(strategy, problem, lambda request: measurer(request, CPU))
+    return np.maximum.accumulate([outcome.sort_score for outcome in outcomes if outcome.fidelity == "full"])
 
 
 @functools.cache
@@ -46,17 +41,11 @@ def prior_score(proxy: str, arch: str) -> float:
     return PROXIES.create(proxy).of_graph(graph) if graph.connected else -np.inf
 
 
-def largest_first(seed, domain, measurer):
-    """The baseline that needs no strategy: measure the N largest networks. The seed breaks ties."""
-    archs = list(domain.listing.values())
-    sizes = np.array([cost_of(arch, domain.skeleton).params for arch in archs])
-    order = np.lexsort((derive_rng(seed, "ties").random(len(archs)), -sizes))[: BUDGETS[-1]]
-    return np.maximum.accumulate([measurer(Request(archs[row]), CPU).sort_score for row in order])
-
-
 def best_by_budget(name, seed, domain, measurer):
     if name == "the N largest":
-        curves = [largest_first(seed, domain, measurer)] * len(BUDGETS)
+        archs = largest_first(domain, derive_rng(seed, "ties"))[: BUDGETS[-1]]
+        scores = [measurer(Request(arch), CPU).sort_score for arch in archs]
+        curves = [np.maximum.accumulate(scores)] * len(BUDGETS)
     elif name.startswith("es-crna-me"):
         curves = [best_so_far(name, budget, seed, domain, measurer) for budget in BUDGETS]
     else:  # these do not plan by their budget, so a short search is the start of a long one
