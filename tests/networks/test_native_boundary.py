@@ -60,7 +60,9 @@ def test_an_unknown_target_is_refused(monkeypatch):
 
 def small_training():
     model = robustnas.build("Residual(depths=[1, 1], widths=[4, 20], se=1)", image_shape=(3, 8, 8)).train()
-    return model, Program(model.graph, Mode(loading.arithmetic(), training=True, drop_path=True))
+    return model, Program(
+        model.graph, Mode(loading.arithmetic(), training=True, drop_path=True, winograd=True)
+    )
 
 
 def run(model, program):

@@ -11,6 +11,7 @@ from torch import nn
 
 import robustnas
 from robustnas.core.isolation import seeded
+from robustnas.networks.frozen import frozen
 from robustnas.networks.native.abi import Op
 from robustnas.networks.native.compiler import Mode, Probe
 from robustnas.networks.native.engine import NativeNetwork
@@ -31,7 +32,7 @@ SEPARABLE = "Residual(stem=3, depths=[1, 1], widths=[7, 20], block='depthwise', 
 @functools.cache
 def graphs():
     drawn = (Drawing(seed).finished() for seed in itertools.count(1000))
-    whole = [robustnas.build(arch, image_shape=(3, 11, 18)).graph for arch in (WIDE, SEPARABLE)]
+    whole = [robustnas.build(arch, image_shape=(3, 13, 18)).graph for arch in (WIDE, SEPARABLE)]
     return [*whole, *itertools.islice(filter(compilable, drawn), 60)]
 
 
@@ -65,7 +66,7 @@ def assert_equals_pytorch(model, images, low_precision, tolerance):
     trainer, statistics = NativeTraining(model.train(), low_precision), copy.deepcopy(model.state_dict())
     for _ in range(2):  # the second time, in memory full of NaN
         model.load_state_dict(statistics)
-        classifier = NativeNetwork(model, low_precision=low_precision, memory=trainer.memory)
+        classifier = NativeNetwork(model, low_precision=low_precision, winograd=True, memory=trainer.memory)
         found = figures(classifier, probe, [probe]) + figures(trainer, images, list(model.parameters()))
         assert "_Function" in type(found[2].grad_fn).__name__
         for ours, theirs in zip(found, expected, strict=True):
@@ -79,6 +80,27 @@ def assert_equals_pytorch(model, images, low_precision, tolerance):
 def test_float32():
     for model, images in networks(graphs()):
         assert_equals_pytorch(model, images, low_precision=False, tolerance=1e-3)
+
+
+@pytest.mark.parametrize(
+    "shape, outputs", [((9, 4, 4), 8), ((9, 3, 3), 35), ((20, 7, 10), 9), ((52, 6, 15), 25)]
+)
+def test_winograd_on_partial_tiles_and_planes_with_bias_and_addend(shape, outputs):
+    builder = robustnas.GraphBuilder(shape)
+    first = builder.conv(0, "first", outputs, 3, bias=True)
+    second = builder.conv(builder.silu(builder.norm(first, "norm")), "second", outputs, 3, bias=True)
+    graph = builder.finish(builder.classifier(builder.add([first, second]), "head", 5, side=3))
+    assert list(Program(graph, Mode(arithmetic(), winograd=True)).forward["op"]).count(Op.WINOGRAD) == 2
+    for model, images in networks([graph, graph]):
+        assert_equals_pytorch(model, images, low_precision=False, tolerance=2e-5)
+
+
+def test_scores_and_final_figures_use_direct_products():
+    model = Network(graphs()[0])
+    images = torch.rand(2, *model.graph.layers[0].shape, generator=torch.Generator().manual_seed(0))
+    with frozen(model, images) as judged:
+        assert torch.equal(judged(images), NativeNetwork(model, winograd=False)(images))
+        assert not torch.equal(judged(images), NativeNetwork(model, winograd=True)(images))
 
 
 def test_bfloat16():
@@ -122,7 +144,8 @@ def test_these_graphs_reach_every_kernel():
     reached = set()
     for graph in graphs():
         probe = Probe(graph.layers[graph.output].name, 0, 0, 0)
-        for mode in (Mode(arithmetic(), probes=(probe,)), Mode(arithmetic(), training=True, drop_path=True)):
+        training = Mode(arithmetic(), training=True, drop_path=True, winograd=True)
+        for mode in (Mode(arithmetic(), probes=(probe,)), training):
             program = Program(graph, mode)
             reached |= {*program.forward["op"], *program.backward["op"]}
     assert reached == set(Op)

@@ -66,7 +66,7 @@ def _kernel_passes(network: LayerTree, example: Tensor, low_precision: bool) -> 
     model, path = NativeTraining(network, low_precision), f"kernels, {arithmetic(low_precision)}"
     if not isinstance(network, Network):  # a supernet's BN has no statistics to freeze
         return TrainingPasses(model, lambda: frozen(network, example), path)
-    classifier = NativeNetwork(network, low_precision=low_precision, memory=model.memory)
+    classifier = NativeNetwork(network, low_precision=low_precision, winograd=True, memory=model.memory)
 
     def in_eval_mode(images: Tensor) -> Tensor:
         if fits_graph(images, network.graph):

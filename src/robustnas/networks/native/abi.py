@@ -8,20 +8,22 @@ from typing import Any, NamedTuple
 
 NORM_ROWS = 9
 MARGIN = 1
+TILE, POINTS = 4, 36
 
 Op = enum.IntEnum(
     "Op",
     "READ WRITE ZERO COPY ADD MULTIPLY MULTIPLY_SUM DROP_PATH "
     "RELU RELU_BACK ACTIVATE ACTIVATE_BACK "
     "MOMENTS MERGE_MOMENTS SLOPES MERGE_SLOPES NORM_BACK "
-    "CONV CONV_BACK CONV_WEIGHTS DEPTHWISE DEPTHWISE_BACK DEPTHWISE_WEIGHTS "
+    "CONV CONV_BACK CONV_WEIGHTS WINOGRAD WINOGRAD_BACK WINOGRAD_WEIGHTS "
+    "DEPTHWISE DEPTHWISE_BACK DEPTHWISE_WEIGHTS "
     "AVERAGE AVERAGE_BACK MAXIMUM MAXIMUM_BACK PROBE",
     start=0,
 )
 Function = enum.IntEnum("Function", "IDENTITY RELU SILU GELU SIGMOID", start=0)
 Space = enum.IntEnum("Space", "ABSENT LOCAL KEPT WEIGHTS GRADIENTS", start=0)
 Port = enum.IntEnum("Port", "IMAGES LOGITS LOGIT_GRADIENT IMAGE_GRADIENT", start=0)
-Packing = enum.IntEnum("Packing", "DENSE DEPTHWISE NORM", start=0)
+Packing = enum.IntEnum("Packing", "DENSE WINOGRAD DEPTHWISE NORM", start=0)
 Target = enum.IntEnum("Target", "VECTORS_8 VECTORS_16 AVX512", start=0)
 
 
@@ -43,6 +45,11 @@ class Geometry(NamedTuple):
     @property
     def taps(self) -> int:
         return self.kernel_h * self.kernel_w
+
+    @property
+    def tiles(self) -> int:
+        """Those of c/winograd.h, in one image."""
+        return -(-self.out_height // TILE) * -(-self.out_width // TILE)
 
 
 def _structure(name: str, *groups: tuple[Any, str]) -> Any:
@@ -90,7 +97,7 @@ _Fact = _structure("Fact", (ctypes.c_char_p, "name"), (c_int64, "value"))
 
 
 def _our_layout() -> dict[str, int]:
-    layout = {"NORM_ROWS": NORM_ROWS, "MARGIN": MARGIN}
+    layout = {"NORM_ROWS": NORM_ROWS, "MARGIN": MARGIN, "TILE": TILE, "POINTS": POINTS}
     for names in (Op, Function, Space, Port, Packing, Target):
         layout |= {f"{names.__name__}.{member.name}": member.value for member in names}
     for structure in (Operand, Array, _Geometry, Instruction, Source, Filters, Batch):

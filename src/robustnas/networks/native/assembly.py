@@ -18,10 +18,12 @@ _INSTRUCTION: np.dtype[Any] = np.dtype(abi.Instruction)
 _OPERANDS = [name for name, kind in abi.Instruction._fields_ if kind is abi.Operand]
 _MERGES = frozenset({Op.MERGE_MOMENTS, Op.MERGE_SLOPES})
 _DENSE = frozenset({Op.CONV, Op.CONV_BACK, Op.CONV_WEIGHTS})
+_WINOGRAD = frozenset({Op.WINOGRAD, Op.WINOGRAD_BACK, Op.WINOGRAD_WEIGHTS})
 _ELEMENTWISE = frozenset(
     {Op.ADD, Op.DROP_PATH, Op.RELU, Op.RELU_BACK, Op.ACTIVATE, Op.ACTIVATE_BACK, Op.SLOPES, Op.NORM_BACK}
 )
 _LARGEST_GROUP = 16
+_TILES_A_GROUP = 16
 _GROUP_FLOATS = 200_000  # a layer's tensors for a whole group should stay in the second-level cache
 
 
@@ -122,12 +124,13 @@ def _overwritable(i: Instruction, position: int) -> Buffer | None:
 
 def choose_group(run: Sequence[Instruction], low_precision: bool) -> int:
     """As many images as make rereading a layer's weights cheap beside reading its tensors."""
-    dense = {i.geometry for i in run if i.op in _DENSE}
+    dense = {i.geometry for i in run if i.op in _DENSE or i.op in _WINOGRAD}
     weights = [g.in_channels * g.out_channels * g.taps for g in dense]
     tensors = [
         g.in_channels * g.in_height * g.in_width + g.out_channels * g.out_height * g.out_width for g in dense
     ]
     wanted = max(map(operator.floordiv, weights, tensors), default=1)
+    wanted = max([wanted, *(_TILES_A_GROUP // i.geometry.tiles for i in run if i.op in _WINOGRAD)])
     # Weights that outgrow the cache by far cost more to reread than the tensors do.
     room = max(_GROUP_FLOATS, max(weights, default=0) // 4)
     allowed = min(_LARGEST_GROUP, room // max(tensors, default=1))

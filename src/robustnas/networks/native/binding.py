@@ -100,7 +100,7 @@ class Binding:
         strides: defaultdict[str, list[int]] = defaultdict(list)
         for layer, weight in zip(self.program.packed_layers, self._tensors["weight"], strict=True):
             taps = layer.geometry.taps * layer.unrolled
-            ins = layer.geometry.in_channels // layer.unrolled if layer.packing == Packing.DENSE else 1
+            ins = 1 if layer.packing == Packing.DEPTHWISE else layer.geometry.in_channels // layer.unrolled
             channels_last = weight is not None and not weight.is_contiguous()
             in_stride, tap_stride = (1, ins) if channels_last else (taps, 1)
             strides["out_stride"].append(ins * taps)

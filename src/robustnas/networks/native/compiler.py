@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from robustnas.networks.graph import Graph, Layer, Shape, Step
-from robustnas.networks.native.abi import NORM_ROWS, Geometry, Op, Packing, Port, Space
+from robustnas.networks.native.abi import NORM_ROWS, POINTS, Geometry, Op, Packing, Port, Space
 from robustnas.networks.native.assembly import ABSENT, Buffer, Instruction
 from robustnas.networks.native.loading import Arithmetic
 
@@ -30,6 +30,8 @@ class Mode(NamedTuple):
     auxiliary: bool = False
     """The auxiliary head's logits follow the others in each row."""
     probes: tuple[Probe, ...] = ()
+    winograd: bool = False
+    """Suitable layers use c/winograd.h, which is faster, and whose rounding errors are larger."""
 
 
 class PackedLayer(NamedTuple):
@@ -160,7 +162,7 @@ class Compiler:
         self, packing: Packing, geometry: Geometry, conv: str = "", norm: str = "", unrolled: int = 1
     ) -> PackedLayer:
         """Reserve room for a layer's weights and their gradients, as c/extents.c sizes them."""
-        arithmetic, taps = self.mode.arithmetic, geometry.taps
+        arithmetic, taps = self.mode.arithmetic, POINTS if packing == Packing.WINOGRAD else geometry.taps
         ins, outs = geometry.in_channels, geometry.out_channels
         planes = arithmetic.planes(outs)
         if packing == Packing.NORM:

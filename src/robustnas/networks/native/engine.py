@@ -52,6 +52,7 @@ class NativeNetwork:
         entries: int = 0,
         *,
         low_precision: bool = False,
+        winograd: bool = False,
         memory: Memory | None = None,
     ) -> None:
         self._network = network
@@ -59,7 +60,8 @@ class NativeNetwork:
         self._probes = {name: _probes(network, name, entries) for name in probed}
         chosen = arithmetic(low_precision)
         assert chosen is not None
-        mode = Mode(chosen, probes=tuple(probe for group in self._probes.values() for probe in group))
+        probes = tuple(probe for group in self._probes.values() for probe in group)
+        mode = Mode(chosen, probes=probes, winograd=winograd)
         self._program = compile_graph(network.graph, mode)
         self._forward_only: Program | None = None
         self._weights = Weights(Binding(self._program, network), memory or _SHARED_MEMORY)

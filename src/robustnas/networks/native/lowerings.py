@@ -4,9 +4,9 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from robustnas.networks.graph import Graph, Layer, Shape, Step
-from robustnas.networks.native.abi import Function, Geometry, Op, Packing
+from robustnas.networks.native.abi import POINTS, Function, Geometry, Op, Packing
 from robustnas.networks.native.assembly import ABSENT, Buffer
-from robustnas.networks.native.compiler import Compiler, Lowered, Node
+from robustnas.networks.native.compiler import Compiler, Lowered, Mode, Node
 
 _FUNCTIONS = {
     "relu": Function.RELU,
@@ -14,7 +14,15 @@ _FUNCTIONS = {
     "gelu": Function.GELU,
     "sigmoid": Function.SIGMOID,
 }
-_TAKES_ADDEND = (Op.CONV, Op.DEPTHWISE, Op.ACTIVATE, Op.MULTIPLY, Op.DROP_PATH, Op.AVERAGE, Op.MAXIMUM)
+_CONVOLUTIONS = {
+    Packing.DENSE: (Op.CONV, Op.CONV_BACK, Op.CONV_WEIGHTS),
+    Packing.WINOGRAD: (Op.WINOGRAD, Op.WINOGRAD_BACK, Op.WINOGRAD_WEIGHTS),
+    Packing.DEPTHWISE: (Op.DEPTHWISE, Op.DEPTHWISE_BACK, Op.DEPTHWISE_WEIGHTS),
+}
+_TAKES_ADDEND = {Op.ACTIVATE, Op.MULTIPLY, Op.DROP_PATH, Op.AVERAGE, Op.MAXIMUM}
+_TAKES_ADDEND |= {forward for forward, _, _ in _CONVOLUTIONS.values()}
+_FEWEST_WINOGRAD_CHANNELS = 8
+_MOST_WINOGRAD_WEIGHTS = 300_000  # they take four times the memory once transformed
 
 
 def _conv(c: Compiler, node: Node) -> Lowered:
@@ -26,15 +34,14 @@ def _conv(c: Compiler, node: Node) -> Lowered:
         if after.kind == "norm" and after.name not in c.probed:
             norm = after.name
             c.absorbed.add(reader)
-    if layer.depthwise:
-        packing, ops = Packing.DEPTHWISE, (Op.DEPTHWISE, Op.DEPTHWISE_BACK, Op.DEPTHWISE_WEIGHTS)
-    else:
-        packing, ops = Packing.DENSE, (Op.CONV, Op.CONV_BACK, Op.CONV_WEIGHTS)
-    forward, to_input, to_weights = ops
     unrolled = 1 if x else c.image.kernel_h
     if unrolled > 1:
         channels, rows = c.image.out_channels, c.image.out_height
         geometry = geometry._replace(in_channels=channels, in_height=rows, kernel_h=1, stride_h=1, pad_h=0)
+    packing = Packing.DEPTHWISE if layer.depthwise else Packing.DENSE
+    if packing == Packing.DENSE and _suits_winograd(c.mode, geometry):
+        packing = Packing.WINOGRAD
+    forward, to_input, to_weights = _CONVOLUTIONS[packing]
     packed = c.pack(packing, geometry, layer.name, norm, unrolled)
 
     def backward(gradient: Buffer) -> None:
@@ -45,6 +52,18 @@ def _conv(c: Compiler, node: Node) -> Lowered:
 
     value = c.compute(node.position, forward, geometry, src=c.values[x], weights=packed.weights)
     return Lowered(value, backward)
+
+
+def _suits_winograd(mode: Mode, g: Geometry) -> bool:
+    """In bfloat16 its errors would be too large, and on small maps most of a tile would be padding."""
+    return (
+        mode.winograd
+        and not mode.arithmetic.low_precision
+        and (g.kernel_h, g.kernel_w, g.stride_h, g.stride_w, g.pad_h, g.pad_w) == (3, 3, 1, 1, 1, 1)
+        and min(g.in_channels, g.out_channels) >= _FEWEST_WINOGRAD_CHANNELS
+        and g.in_channels * g.out_channels * g.taps <= _MOST_WINOGRAD_WEIGHTS
+        and 2 * POINTS * g.tiles <= g.taps * g.out_height * g.out_width
+    )
 
 
 def _conv_covered(layer: Layer, sources: list[Shape]) -> bool:

@@ -63,6 +63,7 @@ class NativeTraining(nn.Module):
             backward=torch.is_grad_enabled(),
             drop_path=network.drop_path > 0,
             auxiliary=options.get("with_auxiliary", False),
+            winograd=True,
         )
         if self._last is not None and self._last[0] is graph and self._last[1] == mode:
             binding = self._last[2] and self._last[2].current()

@@ -14,12 +14,13 @@ typedef int64_t i64;
     X(READ) X(WRITE) X(ZERO) X(COPY) X(ADD) X(MULTIPLY) X(MULTIPLY_SUM) X(DROP_PATH) \
     X(RELU) X(RELU_BACK) X(ACTIVATE) X(ACTIVATE_BACK) \
     X(MOMENTS) X(MERGE_MOMENTS) X(SLOPES) X(MERGE_SLOPES) X(NORM_BACK) \
-    X(CONV) X(CONV_BACK) X(CONV_WEIGHTS) X(DEPTHWISE) X(DEPTHWISE_BACK) X(DEPTHWISE_WEIGHTS) \
+    X(CONV) X(CONV_BACK) X(CONV_WEIGHTS) X(WINOGRAD) X(WINOGRAD_BACK) X(WINOGRAD_WEIGHTS) \
+    X(DEPTHWISE) X(DEPTHWISE_BACK) X(DEPTHWISE_WEIGHTS) \
     X(AVERAGE) X(AVERAGE_BACK) X(MAXIMUM) X(MAXIMUM_BACK) X(PROBE)
 #define EACH_FUNCTION(X) X(IDENTITY) X(RELU) X(SILU) X(GELU) X(SIGMOID)
 #define EACH_SPACE(X) X(ABSENT) X(LOCAL) X(KEPT) X(WEIGHTS) X(GRADIENTS)
 #define EACH_PORT(X) X(IMAGES) X(LOGITS) X(LOGIT_GRADIENT) X(IMAGE_GRADIENT)
-#define EACH_PACKING(X) X(DENSE) X(DEPTHWISE) X(NORM)
+#define EACH_PACKING(X) X(DENSE) X(WINOGRAD) X(DEPTHWISE) X(NORM)
 #define EACH_TARGET(X) X(VECTORS_8) X(VECTORS_16) X(AVX512)
 
 #define OP_NAME(name) OP_##name,
@@ -138,6 +139,11 @@ static inline Padding gradient_padding(const Geometry *g) {
     return (Padding){top, left, top + larger(g->out_height, (g->in_height - 1 + g->pad_h) / g->stride_h + 1),
                      left + larger(g->out_width, (g->in_width - 1 + g->pad_w) / g->stride_w + 1)};
 }
+
+/* Winograd's tiles are TILE pixels square, and are transformed to so many POINTS. */
+enum { TILE = 4, POINTS = 36 };
+static inline i64 tiles(const Geometry *g) { return ceiling(g->out_height, TILE) * ceiling(g->out_width, TILE); }
+static inline i64 padded_side(i64 side) { return ceiling(side, TILE) * TILE + 2; }
 
 /* A depthwise tile is eight pixels wide, and may overhang its padded row. */
 static inline i64 depthwise_pitch(const Geometry *g) { return g->in_width + 2 * g->pad_w + 7 * g->stride_w; }

@@ -9,6 +9,10 @@
 enum { WIDE = LANES == 16 };
 enum { ROWS_BY_3 = WIDE ? 8 : 4, ROWS_BY_2 = WIDE ? 8 : 6, ROWS_BY_1 = WIDE ? 12 : 8 };
 
+/* With tiles of two heights, few rows overhang: 16 rows are 6 + 6 + 4, or 8 + 8. */
+#define SHORTER(rows) ((rows) * 2 / 3)
+INLINE int takes_taller(i64 left, i64 rows) { return left > 2 * SHORTER(rows) || (left > SHORTER(rows) && left <= rows); }
+
 /* extents.c sizes the scratch memory for this. */
 typedef struct {
     int32_t *from, *to;
@@ -72,39 +76,42 @@ typedef struct {
     i64 planes, weight_pitch, dst_pitch;
 } Product;
 
-INLINE void product_tiles(const Product *m, const float *x, i64 b, vec *dst, const vec *addend, const int rows,
-                          const int columns, const int low) {
+INLINE void product_tile(const Product *m, const float *x, i64 b, i64 p, vec *dst, const vec *addend, const int rows,
+                         const int columns, const int low) {
     const i64 weight_pitch = m->weight_pitch, dst_pitch = m->dst_pitch;
-    for (i64 p = 0; p < m->pixels; p += rows) {
-        vec sum[TALLEST_TILE][3];
-        const float *row[TALLEST_TILE];
-        const vec *w = m->weights + b * weight_pitch;
-        UNROLL for (int r = 0; r < rows; r++) row[r] = x + m->from[p + r];
-        UNROLL for (int c = 0; c < columns; c++) {
-            const vec bias = m->bias ? m->bias[b + c] : splat(0);
-            UNROLL for (int r = 0; r < rows; r++) sum[r][c] = bias;
-        }
-        for (i64 left = m->depth, start = 0; left > 0; left -= m->run, start += m->run_pitch)
-            _Pragma("GCC unroll 1") for (i64 k = start, end = start + smaller(left, m->run); k < end; k++, w++)
-                UNROLL for (int r = 0; r < rows; r++) {
-                    const vec value = splat(row[r][k]);
-                    UNROLL for (int c = 0; c < columns; c++)
-                        sum[r][c] = add_product(sum[r][c], w[c * weight_pitch], value, low);
-                }
-        /* Every load comes before any store, since an overhanging tile has its last pixel several times. */
-        if (addend)
-            UNROLL for (int r = 0; r < rows; r++)
-                UNROLL for (int c = 0; c < columns; c++) sum[r][c] += addend[(b + c) * dst_pitch + m->to[p + r]];
-        UNROLL for (int r = 0; r < rows; r++)
-            UNROLL for (int c = 0; c < columns; c++) dst[(b + c) * dst_pitch + m->to[p + r]] = sum[r][c];
+    vec sum[TALLEST_TILE][3];
+    const float *row[TALLEST_TILE];
+    const vec *w = m->weights + b * weight_pitch;
+    UNROLL for (int r = 0; r < rows; r++) row[r] = x + m->from[p + r];
+    UNROLL for (int c = 0; c < columns; c++) {
+        const vec bias = m->bias ? m->bias[b + c] : splat(0);
+        UNROLL for (int r = 0; r < rows; r++) sum[r][c] = bias;
     }
+    for (i64 left = m->depth, start = 0; left > 0; left -= m->run, start += m->run_pitch)
+        _Pragma("GCC unroll 1") for (i64 k = start, end = start + smaller(left, m->run); k < end; k++, w++)
+            UNROLL for (int r = 0; r < rows; r++) {
+                const vec value = splat(row[r][k]);
+                UNROLL for (int c = 0; c < columns; c++)
+                    sum[r][c] = add_product(sum[r][c], w[c * weight_pitch], value, low);
+            }
+    /* Every load comes before any store, since an overhanging tile has its last pixel several times. */
+    if (addend)
+        UNROLL for (int r = 0; r < rows; r++)
+            UNROLL for (int c = 0; c < columns; c++) sum[r][c] += addend[(b + c) * dst_pitch + m->to[p + r]];
+    UNROLL for (int r = 0; r < rows; r++)
+        UNROLL for (int c = 0; c < columns; c++) dst[(b + c) * dst_pitch + m->to[p + r]] = sum[r][c];
 }
 
 /* Each shape of tile is a function of its own, so that it has all the registers. */
 typedef void ProductTiles(const Product *, const float *, i64, vec *, const vec *);
 #define PRODUCT_TILES(name, rows, columns, low) \
     static KERNEL void name(const Product *m, const float *x, i64 b, vec *dst, const vec *addend) { \
-        product_tiles(m, x, b, dst, addend, rows, columns, low); \
+        const Product copy = *m; /* which no store can change */ \
+        i64 p = 0; \
+        for (; rows % 3 ? p < copy.pixels : takes_taller(copy.pixels - p, rows); p += rows) \
+            product_tile(&copy, x, b, p, dst, addend, rows, columns, low); \
+        for (; rows % 3 == 0 && p < copy.pixels; p += SHORTER(rows)) \
+            product_tile(&copy, x, b, p, dst, addend, SHORTER(rows), columns, low); \
     }
 PRODUCT_TILES(floats_by_1, ROWS_BY_1, 1, 0)
 PRODUCT_TILES(floats_by_2, ROWS_BY_2, 2, 0)
@@ -226,20 +233,21 @@ INLINE void weight_tile(const Correlation *m, const float *x, const vec *slopes,
             if (r < live) out[c * m->out_pitch + r] += sum[r][c];
 }
 
+/* The taller tile is the faster, so it takes all but the end of the run. */
 INLINE void weight_run(const Correlation *m, const float *x, const vec *slopes, vec *out, i64 run, const int rows,
                        const int columns, const int low) {
-    for (i64 k = 0; k < run; k += rows) weight_tile(m, x + k, slopes, out + k, run - k, rows, columns, low);
+    i64 k = 0;
+    for (; takes_taller(run - k, rows); k += rows) weight_tile(m, x + k, slopes, out + k, run - k, rows, columns, low);
+    for (; k < run; k += SHORTER(rows)) weight_tile(m, x + k, slopes, out + k, run - k, SHORTER(rows), columns, low);
 }
 
-/* The taller tile is the faster, unless it overhangs the run by more. */
-INLINE void weight_runs(const Correlation *m, const float *x, const vec *slopes, vec *out, i64 run, int two_planes,
-                        const int low) {
-    const int tall = run % 12 == 0 || run % 12 > 8 || run > 96;
-    if (two_planes && tall) weight_run(m, x, slopes, out, run, WIDE ? 12 : 6, 2, low);
-    else if (two_planes) weight_run(m, x, slopes, out, run, WIDE ? 8 : 4, 2, low);
-    else if (tall) weight_run(m, x, slopes, out, run, 12, 1, low);
-    else weight_run(m, x, slopes, out, run, 8, 1, low);
-}
+#define WEIGHT_RUNS(name, low) \
+    static KERNEL void name(const Correlation *m, const float *x, const vec *slopes, vec *out, i64 run, int two_planes) { \
+        if (two_planes) weight_run(m, x, slopes, out, run, WIDE ? 12 : 6, 2, low); \
+        else weight_run(m, x, slopes, out, run, 12, 1, low); \
+    }
+WEIGHT_RUNS(float_weight_runs, 0)
+WEIGHT_RUNS(pair_weight_runs, 1)
 
 /* gradient src K×P×Q, input saved C×H×W → added to gradients: the bias's, K, and the filters', K×(R·S·C) */
 GROUP_KERNEL(conv_weights) {
@@ -267,7 +275,6 @@ GROUP_KERNEL(conv_weights) {
     for (i64 b = 0; b < planes; b += 2)
         for (i64 ky = 0; ky < g->kernel_h; ky++) {
             vec *out = bias + planes + b * m.out_pitch + ky * run;
-            if (low) weight_runs(&m, s.staged + ky * down, slopes + b * m.slope_pitch, out, run, b + 1 < planes, 1);
-            else weight_runs(&m, s.staged + ky * down, slopes + b * m.slope_pitch, out, run, b + 1 < planes, 0);
+            (low ? pair_weight_runs : float_weight_runs)(&m, s.staged + ky * down, slopes + b * m.slope_pitch, out, run, b + 1 < planes);
         }
 }

@@ -24,6 +24,11 @@ static int is_dense(const Geometry *g) {
     return g->kernel_h > 0 && g->kernel_w > 0 && g->dilation == 1 && g->pad_h >= -1 && g->pad_w >= -1;
 }
 
+static int is_winograd(const Geometry *g) {
+    return same_pixels(g) && g->kernel_h == 3 && g->kernel_w == 3 && g->stride_h == 1 && g->stride_w == 1 &&
+           g->pad_h == 1 && g->pad_w == 1 && g->dilation == 1;
+}
+
 static int is_depthwise(const Geometry *g) {
     const i64 stride = g->stride_w, pad = g->dilation * (g->kernel_w / 2);
     return same_channels(g) && g->kernel_h == g->kernel_w && g->kernel_w % 2 == 1 && g->stride_h == stride &&
@@ -42,10 +47,12 @@ static i64 packed_size(const Geometry *g, i64 packing, i64 lanes, i64 low) {
     const i64 ins = ceiling(g->in_channels, lanes), outs = ceiling(g->out_channels, lanes);
     if (packing == PACKING_NORM) return NORM_ROWS * outs;
     if (packing == PACKING_DEPTHWISE) return outs * (1 + 2 * taps(g));
+    if (packing == PACKING_WINOGRAD) return outs + POINTS * (outs * g->in_channels + ins * g->out_channels);
     return outs + taps(g) * (outs * words(g->in_channels, low) + ins * words(g->out_channels, low));
 }
 
 static i64 gradient_size(const Geometry *g, i64 packing, i64 lanes) {
+    if (packing == PACKING_WINOGRAD) return ceiling(g->out_channels, lanes) * (1 + POINTS * g->in_channels);
     const i64 each = packing == PACKING_NORM ? 1 : taps(g) * (packing == PACKING_DENSE ? g->in_channels : 1);
     return ceiling(g->out_channels, lanes) * (1 + each);
 }
@@ -54,6 +61,13 @@ static i64 gradient_size(const Geometry *g, i64 packing, i64 lanes) {
 static i64 dense_scratch(i64 table, Padding padding, i64 words_a_pixel, i64 images, i64 lanes) {
     const i64 staged = images * padding.rows * padding.columns * words_a_pixel;
     return 2 * ceiling(table + TALLEST_TILE, lanes) + ceiling(staged + TALLEST_TILE, lanes) + 1;
+}
+
+/* As winograd.h carves it: two tables of tiles, a padded plane, the inputs' points, and three planes of outputs'. */
+static i64 winograd_scratch(const Geometry *g, i64 channels, i64 images, i64 lanes) {
+    const i64 count = images * tiles(g), padded = padded_side(g->in_height) * padded_side(g->in_width);
+    return 2 * ceiling(count + TALLEST_TILE, lanes) + padded + count * plane(POINTS * ceiling(channels, lanes)) +
+           3 * POINTS * (count + 1);
 }
 
 /* False if the kernel does not handle this geometry. */
@@ -103,6 +117,15 @@ static int measure(const Instruction *i, i64 lanes, i64 low, Extents *e) {
         NEEDS(is_dense(g), .src = out, .saved = in, .gradients = gradient_size(g, PACKING_DENSE, lanes),
               .scratch = dense_scratch(pairs * out_pixels(g), input_padding(g), g->in_channels, pairs, lanes) +
                          planes * plane(pairs * out_pixels(g)));
+    case OP_WINOGRAD:
+        NEEDS(is_winograd(g), .src = in, .dst = out, .weights = packed_size(g, PACKING_WINOGRAD, lanes, low),
+              .scratch = winograd_scratch(g, g->in_channels, i->group, lanes));
+    case OP_WINOGRAD_BACK:
+        NEEDS(is_winograd(g), .src = out, .dst = in, .weights = packed_size(g, PACKING_WINOGRAD, lanes, low),
+              .scratch = winograd_scratch(g, g->out_channels, i->group, lanes));
+    case OP_WINOGRAD_WEIGHTS:
+        NEEDS(is_winograd(g), .src = out, .saved = in, .gradients = gradient_size(g, PACKING_WINOGRAD, lanes),
+              .scratch = winograd_scratch(g, g->in_channels, i->group, lanes));
     case OP_DEPTHWISE:
         NEEDS(is_depthwise(g), .src = in, .dst = out, .weights = packed_size(g, PACKING_DEPTHWISE, lanes, low),
               .scratch = padded_plane);
@@ -173,7 +196,8 @@ int robustnas_batch_fits(const Batch *b) {
 
 int robustnas_source_fits(const Batch *batch, const Source *s, i64 lanes) {
     const Geometry *g = &s->geometry;
-    const i64 outs = g->out_channels, ins = s->packing == PACKING_DENSE ? g->in_channels : 1;
+    const i64 outs = g->out_channels, ins = s->packing == PACKING_DEPTHWISE ? 1 : g->in_channels;
+    if (s->packing == PACKING_WINOGRAD && !is_winograd(g)) return 0;
     if (s->unrolled < 1 || ins % s->unrolled || s->row_stride < 0) return 0;
     const i64 last = (outs - 1) * s->out_stride + (ins / s->unrolled - 1) * s->in_stride +
                      (s->unrolled - 1) * s->row_stride + (taps(g) - 1) * s->tap_stride;

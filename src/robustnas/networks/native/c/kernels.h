@@ -8,8 +8,10 @@
 #include "depthwise.h"
 #include "moving.h"
 #include "muon.h"
-#include "packing.h"
 #include "pools.h"
+#include "winograd.h"
+
+#include "packing.h"
 
 /* Each instruction has one of the two. */
 static const struct {
@@ -36,6 +38,9 @@ static const struct {
     [OP_CONV] = {.of_group = conv},
     [OP_CONV_BACK] = {.of_group = conv_back},
     [OP_CONV_WEIGHTS] = {.of_group = conv_weights},
+    [OP_WINOGRAD] = {.of_group = winograd},
+    [OP_WINOGRAD_BACK] = {.of_group = winograd_back},
+    [OP_WINOGRAD_WEIGHTS] = {.of_group = winograd_weights},
     [OP_DEPTHWISE] = {depthwise},
     [OP_DEPTHWISE_BACK] = {depthwise_back},
     [OP_DEPTHWISE_WEIGHTS] = {depthwise_weights},
@@ -45,7 +50,7 @@ static const struct {
     [OP_MAXIMUM_BACK] = {maximum_back},
     [OP_PROBE] = {probe},
 };
-_Static_assert(OP_COUNT == 28, "A new instruction needs a kernel in this table, and its extents in extents.c");
+_Static_assert(OP_COUNT == 31, "A new instruction needs a kernel in this table, and its extents in extents.c");
 
 static KERNEL Frame frame_of(const Batch *batch, i64 share, i64 first_image, i64 images) {
     return (Frame){

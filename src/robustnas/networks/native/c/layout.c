@@ -18,7 +18,7 @@ typedef struct {
 static const Fact FACTS[] = {
     EACH_OP(OP_FACT) EACH_FUNCTION(FUNCTION_FACT) EACH_SPACE(SPACE_FACT)
     EACH_PORT(PORT_FACT) EACH_PACKING(PACKING_FACT) EACH_TARGET(TARGET_FACT)
-    {"NORM_ROWS", NORM_ROWS}, {"MARGIN", MARGIN},
+    {"NORM_ROWS", NORM_ROWS}, {"MARGIN", MARGIN}, {"TILE", TILE}, {"POINTS", POINTS},
 
     SIZE(Operand) FIELD(Operand, space) FIELD(Operand, offset) FIELD(Operand, size)
     SIZE(Array) FIELD(Array, data) FIELD(Array, count)

@@ -1,4 +1,4 @@
-/* Between PyTorch's tensors and the layouts that dense.h, depthwise.h and activations.h describe. */
+/* Between PyTorch's tensors and the layouts that dense.h, winograd.h, depthwise.h and activations.h describe. */
 
 INLINE vec channels_of(Array array, i64 b, float otherwise) {
     return array.data ? load_some((const float *)array.data + b * LANES, 1, array.count - b * LANES) : splat(otherwise);
@@ -77,10 +77,35 @@ static KERNEL void pack_dense(const Source *s, const Geometry *g, vec *bias, int
     }
 }
 
+/* G·g·Gᵀ for the first `count` filters of a block. A negative `turn` reads their taps from the last to the first. */
+static KERNEL void pack_points(const vec *first_tap, i64 turn, i64 count, vec *to, i64 pitch) {
+    for (i64 k = 0; k < smaller(count, LANES); k++)
+        ON_BOTH_SIDES(by_g, 3, 6, first_tap + k, 3 * turn * LANES, turn * LANES, to + k, pitch);
+}
+
+static KERNEL void pack_winograd(const Source *s, const Geometry *g, vec *bias) {
+    const i64 ins = g->in_channels, outs = g->out_channels;
+    EACH_PLANE(b) {
+        const i64 out = b * LANES;
+        vec scale, *forward = bias + planes + b * POINTS * ins, *backward = bias + planes * (1 + POINTS * ins) + out;
+        fold(s, b, bias + b, &scale);
+        for (i64 in = 0; in < ins; in += LANES, backward += POINTS * outs) {
+            vec block[9 * LANES];
+            for (i64 k = 0; k < LANES; k++)
+                for (i64 tap = 0; tap < 9; tap++)
+                    block[tap * LANES + k] = out + k < outs ? load_inputs(s, out + k, in, tap) * scale[k] : splat(0);
+            pack_points(block + 8 * LANES, -1, outs - out, backward, outs);
+            for (i64 tap = 0; tap < 9; tap++) transpose(block + tap * LANES);
+            pack_points(block, 1, ins - in, forward + in, ins);
+        }
+    }
+}
+
 static KERNEL void pack_layer(const Batch *batch, const Source *s) {
     const Geometry *g = &s->geometry;
     const Operands o = {.weights = (vec *)batch->weights.data + s->weights.offset};
     if (s->packing == PACKING_DENSE) pack_dense(s, g, o.weights, LOW_PRECISION(batch));
+    if (s->packing == PACKING_WINOGRAD) pack_winograd(s, g, o.weights);
     if (s->packing == PACKING_DEPTHWISE) EACH_PLANE(b) {
         vec scale, *forward = o.weights + planes + b * taps(g), *backward = forward + planes * taps(g);
         fold(s, b, o.weights + b, &scale);
@@ -102,6 +127,25 @@ INLINE vec over_shares(const Batch *batch, const Source *s, i64 k) {
     return sum;
 }
 
+/* The gradients of LANES filters, from `out` on, under one tap. `m` has a vector of them for each input from `in` on. */
+static KERNEL void unpack_tap(const Source *s, i64 out, i64 in, i64 tap, vec m[LANES]) {
+    transpose(m);
+    for (i64 k = 0; k < smaller(s->geometry.out_channels - out, LANES); k++) store_inputs(s, out + k, in, tap, m[k]);
+}
+
+/* Gᵀ·u·G, for the gradients u of plane b's points. */
+static KERNEL void unpack_winograd(const Batch *batch, const Source *s, i64 b) {
+    const i64 ins = s->geometry.in_channels, first = planes_of(s->geometry.out_channels) + b * POINTS * ins;
+    for (i64 in = 0; in < ins; in += LANES) {
+        vec block[9 * LANES] = {0}, points[POINTS];
+        for (i64 k = 0; k < smaller(ins - in, LANES); k++) {
+            for (i64 point = 0; point < POINTS; point++) points[point] = over_shares(batch, s, first + point * ins + in + k);
+            ON_BOTH_SIDES(by_g_transposed, 6, 3, points, 6, 1, block + k, LANES);
+        }
+        for (i64 tap = 0; tap < 9; tap++) unpack_tap(s, b * LANES, in, tap, block + tap * LANES);
+    }
+}
+
 /* Sums the shares' gradients, and writes them to `weight` and `bias`, or `gamma` and `beta`. */
 static KERNEL void unpack_layer(const Batch *batch, const Source *s) {
     const Geometry *g = &s->geometry;
@@ -117,8 +161,8 @@ static KERNEL void unpack_layer(const Batch *batch, const Source *s) {
                 vec m[LANES] = {0};
                 for (i64 k = 0; k < smaller(ins - in, LANES); k++)
                     m[k] = over_shares(batch, s, planes + (b * taps(g) + tap) * ins + in + k);
-                transpose(m);
-                for (i64 k = 0; k < smaller(outs, LANES); k++) store_inputs(s, out + k, in, tap, m[k]);
+                unpack_tap(s, out, in, tap, m);
             }
+        if (s->packing == PACKING_WINOGRAD) unpack_winograd(batch, s, b);
     }
 }
