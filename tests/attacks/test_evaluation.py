@@ -44,7 +44,7 @@ def test_autoattack_names_what_it_changed(classifier, classes):
     spec = "autoattack:steps=5:queries=20:eps=2/255"
     result = robustnas.evaluate(*classifier(classes=classes, count=8), [spec])
     assert result.accuracy[spec] > 0  # so every part has run
-    assert f"use {classes - 1} target classes" in result.notes[0]
+    assert f"try {classes - 1} of the usual 9" in result.notes[0]
     assert any("APGD-DLR" in note for note in result.notes) == (classes < 4)
 
 

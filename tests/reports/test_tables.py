@@ -3,6 +3,7 @@ import csv
 import pytest
 
 import robustnas
+from robustnas.comparing.results import t_interval
 from robustnas.core.files import jsonable
 from robustnas.reports.delivery import baseline_text, race_table
 from robustnas.reports.formats import comma_separated, latex, markdown
@@ -20,6 +21,21 @@ def test_names_stay_text_and_numbers_stay_numbers_in_every_format():
     assert written.isascii()
     assert r"| =1+1 | a\|b | -1.50 |" in markdown(table)
     assert "| y (%), l∞ 8/255 |" in markdown(table)
+
+
+@pytest.mark.parametrize(
+    "seeds, lowest, shown",
+    [
+        ([0.50, 0.52], 0, "51.00 ± 12.71"),  # t is 12.706 with one degree of freedom
+        ([0.01, 0.03], 0, "2.00 ± 12.71"),
+        ([0.14, 0.46], 0, "30.00 (0.00 to 100.00)"),
+        ([0.05, 0.19], -1, "+12.00 ± 88.94"),
+        ([0.14, 0.46], -1, "+30.00 (-100.00 to +100.00)"),
+    ],
+)
+def test_a_half_width_is_student_s_even_where_the_interval_is_cut(seeds, lowest, shown):
+    cell = Estimate(sum(seeds) / 2, t_interval(seeds, lowest), signed=lowest < 0)
+    assert percentages("clean", plus_minus=True).text(cell) == shown
 
 
 def test_wide_characters_keep_the_terminal_s_columns():

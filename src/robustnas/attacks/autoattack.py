@@ -168,7 +168,7 @@ class StandardAutoAttack(ApgdCe):
         library.square.n_queries = self.queries
         library.fab.n_target_classes = library.apgd_targeted.n_target_classes = min(classes - 1, 9)
         if classes < 10:
-            target.notes.append(f"autoattack: the targeted attacks use {classes - 1} target classes, not 9.")
+            target.notes.append(f"autoattack: the targeted attacks try {classes - 1} of the usual 9 targets.")
         result = self._continue(target.untouched(), library.apgd, target)
         if classes >= 4:
             result = self._continue(result, library.apgd_targeted, target)

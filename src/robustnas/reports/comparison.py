@@ -7,7 +7,7 @@ from typing import Any
 from robustnas.reports import formats
 from robustnas.reports.accuracy import accuracy_bars, attack_labels, bars_of
 from robustnas.reports.section import Result, Section, counted
-from robustnas.reports.table import Cell, Column, Table, counts, estimate, percentages
+from robustnas.reports.table import Cell, Column, Estimate, Table, counts, estimate, percentages
 
 _SIZES = (Column("Params (M)", ".3f", 1e-6), Column("MACs (M)", ".1f", 1e-6))
 
@@ -38,13 +38,15 @@ def _finished(row: Result) -> int:
     return sum(not run["failure"] for run in row["runs"])
 
 
-def _notes(result: Result) -> list[str]:
+def _notes(result: Result, rows: list[list[Cell]]) -> list[str]:
     images = counted(result["images"], "test image")
     if _seeds(result) == 1:
         return [f"Accuracy on {images}, from one seed. Another seed may move it by several points."]
     notes = [
         f"Accuracy on {images}: the mean of {_seeds(result)} seeds ± the half-width of its 95% t interval."
     ]
+    if any(isinstance(cell, Estimate) and cell.says_nothing() for row in rows for cell in row):
+        notes.append("An interval in brackets covers every possible value, so use more seeds.")
     if _against_first(result):
         notes.append(
             "A difference pairs the two entrants seed by seed. If its interval covers 0, it may be luck."
@@ -77,7 +79,7 @@ def comparison_table(result: Result) -> Table:
         rows.append([f"{name} − {difference['against']}", None, None, *cells(difference, signed=True)])
         if short:
             rows[-1].append(len(difference["seeds"]))
-    return Table([*columns, counts("Seeds")] if short else columns, rows, _notes(result))
+    return Table([*columns, counts("Seeds")] if short else columns, rows, _notes(result, rows))
 
 
 def comparison_sheet(result: Result) -> Table:

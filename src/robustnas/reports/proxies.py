@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from robustnas.core.records import average_ranks
 from robustnas.reports.section import Drawing, Result, Section, counted
 from robustnas.reports.style import BLUE, new_axes, plain
 from robustnas.reports.table import Cell, Column, Table, counts, estimate
@@ -65,7 +66,7 @@ def _rank_scatter(
 ) -> "Figure":
     figure, axes = new_axes(f"Rank by {plain(proxy)}, from the lowest score", plain(target))
     failures_first = np.nan_to_num(np.array(scores, dtype=float), nan=-np.inf)
-    axes.plot(np.unique(failures_first, return_inverse=True)[1] + 1, values, ".", color=BLUE, alpha=0.7)
+    axes.plot(average_ranks(failures_first.tolist()), values, ".", color=BLUE, alpha=0.7)
     axes.locator_params(axis="x", integer=True)
     return figure
 

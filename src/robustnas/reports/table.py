@@ -15,6 +15,10 @@ class Estimate:
     signed: bool = False
     """Whether it is a difference, which shows its sign."""
 
+    def says_nothing(self) -> bool:
+        """Whether a share's interval covers all that is possible. Cut at both ends, it has lost its width."""
+        return self.interval is not None and self.interval[0] <= -self.signed and self.interval[1] >= 1
+
 
 Cell = str | int | float | Estimate | None
 
@@ -51,7 +55,7 @@ class Column:
         if cell.interval is None:
             return value, ""
         low, high = cell.interval
-        if self.plus_minus:
+        if self.plus_minus and not cell.says_nothing():
             return value, f"± {self.number(max(cell.value - low, high - cell.value))}"
         return value, f"({self.number(low, sign)} to {self.number(high, sign)})"
 

@@ -139,5 +139,5 @@ def judged(entrants: list[Entrant], candidates: list[Candidate], images: int) ->
     if not ahead:
         return usual, f"{raced} None was clearly better than the {usual.name} one, which went on."
     winner, metrics = max(ahead, key=lambda pair: pair[1]["lead"])
-    lead = f"{100 * metrics['lead']:.1f} ± {100 * metrics['lead_error']:.1f} points"
+    lead = f"{100 * metrics['lead']:.1f} points (standard error {100 * metrics['lead_error']:.1f})"
     return winner, f"{raced} The {winner.name} one led the {usual.name} one by {lead}, and went on."
