@@ -66,6 +66,11 @@ def test_size_follows_time_and_data(plan):
     assert plan(classes=1000).entrants[0].params > 100_000
 
 
+def test_the_same_time_buys_a_larger_network_where_pictures_are_plentiful(plan):
+    few, many = (plan(None, pictures=count, entrants=1).entrants[0] for count in (2_700, 45_000))
+    assert few.params <= 64_000 < many.params <= 2 * many.images
+
+
 def test_a_limit_that_binds_is_named_as_the_reason_even_when_training_is_short(plan):
     assert "within the limits" in plan(pictures=400, max_params=64_000).sizing
 

@@ -18,9 +18,10 @@ from robustnas.strategies.domain import Domain
 from robustnas.training.fitting import Fitter
 
 _FIRST_RUNG, _LOWEST_RUNG = 64_000, 16_000
-_IMAGES_A_PARAMETER = 1.5
-"""A larger network that would see fewer training images than this ends up behind a smaller one."""
-_PARAMETERS_A_PICTURE = 100
+# Training images a parameter. With a third, a network only ties with one of half its size.
+_IMAGES_TO_STAY, _IMAGES_TO_GROW, _IMAGES_IF_OVERFITTING = 0.375, 0.5, 1.5
+# Parameters a picture. Past the first, size pays only in a training long enough to be regularised.
+_OVERFITS_FROM, _PARAMETERS_A_PICTURE = 25, 100
 _FIXED_MACS = 1_000_000
 """What an image costs besides the network: augmentation, the attack's arithmetic and the optimiser."""
 _MOST_PASSES = 200
@@ -126,7 +127,7 @@ class Planner:
         lowest = max(_LOWEST_RUNG, 4 * cost_of(smallest, self._skeleton).params, 200 * self._skeleton.classes)
         rung = max(_FIRST_RUNG, lowest)
         chosen = self._largest(rung) or (SMALLEST, SMALLEST.at(0, self._skeleton.image_shape))
-        while rung // 2 >= lowest and not self._learns(chosen[1], patience=4):
+        while rung // 2 >= lowest and not self._learns(chosen[1], _IMAGES_TO_STAY):
             rung //= 2
             chosen = self._largest(rung) or chosen
         while True:
@@ -135,16 +136,18 @@ class Planner:
                 return chosen[0], rung, "It is the largest within the limits."
             if self._params(larger[1]) > max(_FIRST_RUNG, _PARAMETERS_A_PICTURE * self._pictures):
                 return chosen[0], rung, "A larger one would need more pictures."
-            if not (self._learns(chosen[1]) and self._learns(larger[1])):
+            overfits = self._params(larger[1]) > _OVERFITS_FROM * self._pictures
+            needed = _IMAGES_IF_OVERFITTING if overfits else _IMAGES_TO_GROW
+            if not (self._learns(chosen[1], needed) and self._learns(larger[1], needed)):
                 return chosen[0], rung, "A larger one would not finish learning in this time."
             chosen, rung = larger, 2 * rung
 
     def _params(self, network: Residual) -> int:
         return cost_of(str(network), self._skeleton).params
 
-    def _learns(self, network: Residual, patience: float = 1) -> bool:
+    def _learns(self, network: Residual, images_a_parameter: float) -> bool:
         images = self._images(network, self._seconds_left(0.0))
-        return images * patience >= _IMAGES_A_PARAMETER * self._params(network)
+        return images >= images_a_parameter * self._params(network)
 
     def _images(self, network: Residual, seconds: float | None) -> float:
         """How many it would train on with all the time."""
