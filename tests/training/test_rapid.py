@@ -17,7 +17,7 @@ from robustnas.training.augmentation import augment, cut_and_mix
 from robustnas.training.batches import balanced_order
 from robustnas.training.history import History
 from robustnas.training.learner import Learner
-from robustnas.training.objectives import Objective
+from robustnas.training.objectives import Objective, generalised_cross_entropy
 from robustnas.training.optimisers import Optimiser, orthogonalised
 from robustnas.training.ranks import Ranks
 from robustnas.training.recipes import load_recipe
@@ -56,6 +56,40 @@ def test_n_fgsm_equals_its_algorithm():
     F.cross_entropy(plain.train()((start.detach() + EPS * gradient.sign()).clamp(0, 1)), labels).backward()
     torch.optim.SGD(plain.parameters(), 0.1, 0.9, weight_decay=5e-4).step()
     torch.testing.assert_close(learner.network.state_dict(), plain.state_dict())
+
+
+def test_generalised_cross_entropy_has_the_direction_of_its_paper_where_classes_are_even():
+    rows = torch.tensor([[2.0, 0.0, -1.0], [0.3, 0.2, 1.5], [-3.0, 1.0, 0.0]], dtype=torch.float64)
+    logits = torch.cat([rows.roll(turn, dims=1) for turn in range(3)]).requires_grad_()
+    labels = torch.arange(3).repeat_interleave(3)
+    p = logits.softmax(dim=1)[range(9), labels]
+    (expected,) = torch.autograd.grad(((1 - p**0.7) / 0.7).sum(), logits)
+    for given in (labels, F.one_hot(labels).double()):
+        loss = generalised_cross_entropy(logits, given, 0.7)
+        torch.testing.assert_close(loss, F.cross_entropy(logits, labels))
+        torch.testing.assert_close(torch.autograd.grad(loss, logits)[0], expected / (p**0.7).sum())
+
+
+def test_generalised_cross_entropy_goes_easier_on_a_rare_class_than_its_paper():
+    logits = torch.tensor([[0.9, 0.1]]).log().repeat(10, 1).requires_grad_()
+    labels = torch.tensor([0] * 9 + [1])
+    (ours,) = torch.autograd.grad(generalised_cross_entropy(logits, labels, 1.0), logits)
+    (plain,) = torch.autograd.grad(F.cross_entropy(logits, labels), logits)
+    weights = (ours / plain)[:, 0]
+    assert weights[0] / weights[-1] == pytest.approx(3)  # the paper's would be 9
+
+
+def test_rapid_moves_from_the_cross_entropy_to_the_generalised_one():
+    def logit_gradient(recipe, done):
+        logits = torch.linspace(-2, 3, 12).sin().view(4, 3).requires_grad_()
+        loss = Objective(load_recipe(recipe), 3).loss(
+            nn.Identity(), logits, logits, torch.arange(4) % 3, False, done
+        )
+        return torch.autograd.grad(loss, logits)[0]
+
+    torch.testing.assert_close(logit_gradient("rapid", 0.0), logit_gradient("rapid:gce=0", 1.0))
+    torch.testing.assert_close(logit_gradient("rapid", 0.4), logit_gradient("rapid:gce=0.25", 1.0))
+    assert not torch.allclose(logit_gradient("rapid", 1.0), logit_gradient("rapid:gce=0", 1.0))
 
 
 def trades_loss(model, images, labels, beta, step, smoothing=0.0):

@@ -65,8 +65,10 @@ class Learner:
             with self._passes.frozen() as classifier:
                 attacked = self._objective.attacked(classifier, images, labels, done)
         perturbs = recipe.awp > 0 and done >= recipe.awp_start
-        with self._perturbed_weights(images, attacked, labels) if perturbs else contextlib.nullcontext():
-            loss = self._backward(images, attacked, labels)
+        with (
+            self._perturbed_weights(images, attacked, labels, done) if perturbs else contextlib.nullcontext()
+        ):
+            loss = self._backward(images, attacked, labels, done)
         if recipe.clip:
             self.scaler.unscale_(self._optimiser)
             nn.utils.clip_grad_norm_(
@@ -123,20 +125,22 @@ class Learner:
             self.candidate.load_state_dict(section(tensors, "average"))
         self._optimiser.restore(section(tensors, "momentum"))
 
-    def _backward(self, images: Tensor, attacked: Tensor, labels: Tensor) -> Tensor:
-        loss = self._objective.loss(self._model, images, attacked, labels, self._auxiliary)
+    def _backward(self, images: Tensor, attacked: Tensor, labels: Tensor, done: float) -> Tensor:
+        loss = self._objective.loss(self._model, images, attacked, labels, self._auxiliary, done)
         self._optimiser.zero_grad()
         self.scaler.scale(loss).backward()
         return loss
 
     @contextlib.contextmanager
-    def _perturbed_weights(self, images: Tensor, attacked: Tensor, labels: Tensor) -> Iterator[None]:
+    def _perturbed_weights(
+        self, images: Tensor, attacked: Tensor, labels: Tensor, done: float
+    ) -> Iterator[None]:
         """Adversarial weight perturbation (Wu et al., 2020): w + γ·‖w‖·g/‖g‖ for each tensor of 2+ axes.
 
         The released code undoes the move after the step. Undoing it before only spares it the weight decay.
         """
         statistics = [buffer.clone() for buffer in self.network.buffers()]
-        self._backward(images, attacked, labels)
+        self._backward(images, attacked, labels, done)
         with torch.no_grad():
             for buffer, before in zip(self.network.buffers(), statistics, strict=True):
                 buffer.copy_(before)

@@ -15,6 +15,7 @@ from robustnas.networks.frozen import Classifier
 from robustnas.training.recipes import Recipe
 
 _PAPER_STEP = 0.01 / (8 / 255)
+_GCE_RAMP = 0.8
 ONE_STEP = ("fast", "fgsm", "n-fgsm")
 
 
@@ -54,19 +55,46 @@ class Objective:
         return worst if ramp == 1 else images.lerp(worst, ramp)
 
     def loss(
-        self, model: nn.Module, images: Tensor, attacked: Tensor, labels: Tensor, auxiliary: bool
+        self,
+        model: nn.Module,
+        images: Tensor,
+        attacked: Tensor,
+        labels: Tensor,
+        auxiliary: bool,
+        done: float = 1.0,
     ) -> Tensor:
         recipe = self._recipe
         trades = recipe.objective == "trades"
         inputs = images if trades else attacked
         logits, side = model(inputs, with_auxiliary=True) if auxiliary else (model(inputs), None)
-        loss = F.cross_entropy(logits, labels, label_smoothing=recipe.smoothing)
+        if recipe.gce:
+            loss = generalised_cross_entropy(
+                logits, labels, recipe.gce * min(1.0, done / _GCE_RAMP), recipe.smoothing
+            )
+        else:
+            loss = F.cross_entropy(logits, labels, label_smoothing=recipe.smoothing)
         if side is not None:
             loss = loss + recipe.auxiliary * F.cross_entropy(side, labels, label_smoothing=recipe.smoothing)
         if trades:  # Zhang et al. (2019), Eq. 5
             moved, clean = model(attacked).log_softmax(dim=1), logits.log_softmax(dim=1)
             loss = loss + recipe.beta * F.kl_div(moved, clean, reduction="batchmean", log_target=True)
         return loss
+
+
+def generalised_cross_entropy(logits: Tensor, labels: Tensor, q: float, smoothing: float = 0.0) -> Tensor:
+    """Zhang and Sabuncu (2018), Eq. 6, for N×K logits, and N labels or N×K shares of them.
+
+    The gradient of (1 − p^q) / q is the cross-entropy's, weighted by p^q, so hopeless images count less.
+    Departures: p is divided by the root of the batch's mean p for that class, or rare classes would be given
+    up; the weights sum to 1; and the value is the plain cross-entropy, so that loss curves stay comparable.
+    """
+    losses = F.cross_entropy(logits, labels, reduction="none", label_smoothing=smoothing)
+    with torch.no_grad():
+        log_p = logits.log_softmax(dim=1)
+        relative = log_p - log_p.logsumexp(dim=0) / 2
+        own = relative.gather(1, labels[:, None]) if labels.ndim == 1 else relative * labels
+        weights = (q * own.sum(dim=1)).softmax(dim=0)
+    return weights @ (losses - losses.detach()) + losses.detach().mean()
 
 
 def _one_step(model: Classifier, images: Tensor, labels: Tensor, recipe: Recipe, ramp: float) -> Tensor:

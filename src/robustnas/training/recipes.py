@@ -72,6 +72,7 @@ class Recipe(Settings):
     trust: _Factor = 0.0
     eps_ramp: Share = 0.0
     smoothing: _BelowOne = 0.0
+    gce: Share = 0.0
     awp: Share = 0.0
     awp_start: Share = 0.0
     reflect: bool = False
@@ -142,6 +143,7 @@ RECIPES: dict[str, dict[str, Any]] = {
         "filter_decay": "auto",
         "steps": 3,
         "eps_ramp": 0.3,
+        "gce": 0.5,
         "shift": 0.0625,
         "reflect": True,
         "cutmix": "auto",
