@@ -82,7 +82,7 @@ class Objective:
 
 
 def generalised_cross_entropy(logits: Tensor, labels: Tensor, q: float, smoothing: float = 0.0) -> Tensor:
-    """Zhang and Sabuncu (2018), Eq. 6, for N×K logits, and N labels or N×K shares of them.
+    """The loss L_q of Zhang and Sabuncu (2018), for N×K logits, and N labels or N×K shares of them.
 
     The gradient of (1 − p^q) / q is the cross-entropy's, weighted by p^q, so hopeless images count less.
     Departures: p is divided by the root of the batch's mean p for that class, or rare classes would be given

@@ -1,4 +1,4 @@
-/* 3×3 convolutions of stride 1 by Winograd's F(4×4, 3×3), in float32 (Lavin and Gray, 2016, Eq. 8 and 15).
+/* 3×3 convolutions of stride 1 by Winograd's F(4×4, 3×3), in float32 (Lavin and Gray, 2016).
  *
  * A tile of 4×4 results is Aᵀ·[(G·g·Gᵀ) ⊙ (Bᵀ·d·B)]·A, for the filter g and the 6×6 pixels d under the tile. Each
  * of the 36 points is one matrix product over tiles and channels, so the whole takes a quarter of dense.h's
