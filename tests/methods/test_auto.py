@@ -82,6 +82,17 @@ def test_the_plan_fills_the_minutes(plan):
     assert "does not cover" in plan(minutes=0.05).warnings[0]
 
 
+@pytest.mark.parametrize("minutes", [5, None])
+def test_a_cheaper_shape_races_on_no_more_images_than_the_first(plan, minutes):
+    made = plan(minutes, pictures=2000)
+    standard, coarser, finer = made.entrants
+    assert coarser.images > standard.images > finer.images
+    assert coarser.race_images == standard.race_images > finer.race_images
+    if minutes:
+        seen = [made.seconds_to_race(each) * each.images_a_second for each in (standard, coarser)]
+        assert seen[0] == pytest.approx(seen[1]) and made.seconds_to_race(finer) == made.race_seconds
+
+
 def test_there_is_no_race_where_time_or_validation_images_are_short(plan):
     assert len(plan(pictures=50_000).entrants) == len(plan(pictures=300).entrants) == 1
 

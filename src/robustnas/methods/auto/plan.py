@@ -37,10 +37,15 @@ class Plan:
     entrants: list[Entrant]
     """The first is the one to beat."""
     race_seconds: float | None
-    """For each entrant."""
+    """The most for each entrant."""
     training_seconds: float | None
     test_images: int
     warnings: list[str]
+
+    def seconds_to_race(self, entrant: Entrant) -> float | None:
+        """One that is faster than the first needs less time for as many images."""
+        first, own = self.entrants[0].images_a_second, entrant.images_a_second
+        return self.race_seconds * min(1.0, first / own) if self.race_seconds and first and own else None
 
     def lines(self, train_images: int) -> Iterator[str]:
         first = self.entrants[0]
@@ -54,7 +59,7 @@ class Plan:
         yield f"  Network  {first.params:,} parameters, working at {height}×{width}. {self.sizing}"
         if len(self.entrants) > 1:
             names = ", ".join(entrant.name for entrant in self.entrants)
-            each = f"{self.race_seconds:.1f} s each" if self.race_seconds else "equal work each"
+            each = f"up to {self.race_seconds:.1f} s each" if self.race_seconds else "a short trial each"
             yield f"  Race     {names}: {each}. The winner keeps its weights."
         passes = f"{first.images:,} images, {first.images / train_images:.3g} passes over the training set"
         yield f"  Train    {passes}" + (

@@ -76,6 +76,8 @@ class Planner:
                 f"--minutes {self.minutes:g} does not cover reading the data and attacking the model, so the "
                 "command takes longer, and hardly trains. Give it more time."
             )
+        # A cheaper shape would win a short race by seeing more images, and then fall behind.
+        most_race_images = self._images(networks[design.name], seconds) * racing
         entrants = []
         for name, network in networks.items():
             images, (params, macs, _) = self._images(network, seconds), cost_of(str(network), self._skeleton)
@@ -91,7 +93,7 @@ class Planner:
                     macs,
                     (height, width),
                     speeds[name],
-                    round(images * racing),
+                    round(min(images * racing, most_race_images)),
                     round(final),
                 )
             )

@@ -76,7 +76,7 @@ class Race(JournalledMap[Entrant, Trial]):
             self._fitter,
             data=replace(self._fitter.data, validation=None),
             recipe=self._fitter.recipe.model_copy(update=length),
-            seconds=self._plan.race_seconds,
+            seconds=self._plan.seconds_to_race(entrant),
         )
         try:
             network, _ = fitter.fit(entrant.arch, Ranks(self._device))
