@@ -69,18 +69,20 @@ def main():
     arguments.add_argument("--data", nargs="+", help="by default fashion-mini, cifar10 and signs")
     arguments.add_argument("--arms", nargs="+", choices=ARMS, default=list(ARMS))
     arguments.add_argument("--seeds", type=int, default=3)
+    arguments.add_argument("--first-seed", type=int, default=0)
     arguments.add_argument("--threads", type=int, help="for each cell; by default, all")
     arguments.add_argument("--parallel", type=int, default=1, help="cells at once")
     options = arguments.parse_args()
     sets = options.data or ["fashion-mini", *(str(options.inputs / "data" / n) for n in ("cifar10", "signs"))]
-    cells = [(arm, data, seed) for seed in range(options.seeds) for data in sets for arm in options.arms]
+    seeds = range(options.first_seed, options.first_seed + options.seeds)
+    cells = [(arm, data, seed) for seed in seeds for data in sets for arm in options.arms]
     with ThreadPoolExecutor(options.parallel) as pool:
         results = dict(zip(cells, pool.map(lambda cell: measure(*cell, options), cells), strict=True))
     print(f"{hardware()}. Means of {options.seeds} seeds, ± their standard deviation.")
     print_table(
         ["Data", "Command", "Clean", "Robust", "Images trained on", "Wall seconds"],
         [
-            row(data, arm, [results[arm, data, seed] for seed in range(options.seeds)])
+            row(data, arm, [results[arm, data, seed] for seed in seeds])
             for data in sets
             for arm in options.arms
         ],
