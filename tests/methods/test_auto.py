@@ -7,10 +7,11 @@ import torch
 
 import robustnas
 from robustnas.data.dataset import Dataset, Split
-from robustnas.methods.auto import planning
+from robustnas.methods.auto import planning, procedure
 from robustnas.methods.auto.plan import Entrant
 from robustnas.methods.auto.race import Trial, compared, judged
 from robustnas.methods.catalogue import method_name
+from robustnas.methods.judging import AttackPasses, attack_passes
 from robustnas.options.run import RunOptions
 from robustnas.spaces.base import Skeleton
 from robustnas.spaces.catalogue import cost_of
@@ -41,7 +42,7 @@ def plan(monkeypatch):
         domain = Domain(ResidualNets(), skeleton, Constraints(**limits))
         times = minutes, time.monotonic(), None, 8e11
         return planning.Planner(
-            fitter, domain, torch.device("cpu"), *times, entrants, 1, 1000, True, lambda n: 40 * n
+            fitter, domain, torch.device("cpu"), *times, entrants, 1, 1000, True, AttackPasses(42, 106)
         ).plan()
 
     return make
@@ -78,8 +79,35 @@ def test_a_limit_that_binds_is_named_as_the_reason_even_when_training_is_short(p
 def test_the_plan_fills_the_minutes(plan):
     made = plan(minutes=5, pictures=2000)
     assert len(made.entrants) == 3
-    assert 0.9 * 300 < made.training_seconds + 3 * made.race_seconds + 40_000 / 1e4 < 300
+    assert 0.9 * 300 < made.training_seconds + 3 * made.race_seconds + (42_000 + 256 * 106) / 1e4 < 300
     assert "does not cover" in plan(minutes=0.05).warnings[0]
+
+
+@pytest.mark.parametrize("speed, test, curve", [(10_000, 1000, 256), (3000, 1000, 128), (1200, 500, 64)])
+def test_a_slow_machine_shortens_the_curve_before_the_test(plan, speed, test, curve):
+    made = plan(rate=speed * 2e6, entrants=1)
+    assert (made.test_images, made.curve_images) == (test, curve)
+
+
+def test_a_model_that_no_attack_breaks_takes_the_passes_that_were_planned(tmp_path, data, monkeypatch):
+    planned, taken = [], []
+    monkeypatch.setattr(planning.Planner, "_judging", lambda self, _: (20, 8, 0.0))
+    monkeypatch.setattr(
+        procedure, "attack_passes", lambda *given: planned.append(attack_passes(*given)) or planned[0]
+    )
+    result = robustnas.run(data=data, out=tmp_path, budget=1, **SHORT | {"epochs": 1})
+    assert (result.evaluation.images, result.curve.images) == (20, 8)
+
+    class Unbreakable(torch.nn.Module):
+        def forward(self, images):
+            taken.append(len(images))
+            return torch.tensor([3.0, 0.0]) + 0.1 * images.mean(dim=(1, 2, 3)).view(-1, 1) * torch.arange(2)
+
+    images, labels = torch.full((200, 3, 8, 8), 0.5), torch.zeros(200, dtype=torch.long)
+    for evaluation, passes in zip((result.evaluation, result.curve), planned[0], strict=True):
+        taken.clear()
+        robustnas.evaluate(Unbreakable(), images, labels, attacks=list(evaluation.accuracy))
+        assert sum(taken) / len(images) == pytest.approx(passes, rel=0.1)
 
 
 @pytest.mark.parametrize("minutes", [5, None])

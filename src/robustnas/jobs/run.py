@@ -22,11 +22,11 @@ from robustnas.jobs.former_folder import former_folder
 from robustnas.jobs.report import report
 from robustnas.jobs.search import search
 from robustnas.jobs.train import train
-from robustnas.methods.auto.plan import Plan
+from robustnas.methods.auto.plan import CURVE_IMAGES, Plan
 from robustnas.methods.base import Task
 from robustnas.methods.baseline import Baseline, train_baseline
 from robustnas.methods.catalogue import METHODS, method_name
-from robustnas.methods.judging import CURVE_IMAGES, curve_attacks, suite_attacks
+from robustnas.methods.judging import curve_attacks, suite_attacks
 from robustnas.options.base import job
 from robustnas.options.groups import ImageCount, NetworkSize
 from robustnas.options.run import RunOptions
@@ -115,7 +115,7 @@ def run(options: RunOptions) -> RunResult:
         assert trained.evaluation is not None
         _deliver(trained.model, out)
         with resources.here() as device:
-            curve, wider = _attack_further(task, recipe, trained.evaluation.images, out, device)
+            curve, wider = _attack_further(task, recipe, trained.evaluation.images, found.plan, out, device)
             latency = found.search.latency or LatencyMeter(out, device).timing(trained.arch, trained.skeleton)
         baseline = train_baseline(task, found, recipe, out) if options.baseline else None
         warnings = found.warnings + trained.warnings + (wider.warnings if wider else [])
@@ -159,7 +159,7 @@ def _deliver(model: Path, out: Path) -> None:
 
 
 def _attack_further(
-    task: Task, recipe: Recipe, images: int, out: Path, device: torch.device
+    task: Task, recipe: Recipe, images: int, plan: Plan | None, out: Path, device: torch.device
 ) -> tuple[Evaluation, Evaluation | None]:
     """The accuracy-against-ε curve, the suite if one was asked for, and the example pictures."""
     model, test = read_model(out / MODEL)[0].to(device), task.dataset.test.subset(slice(images))
@@ -171,7 +171,8 @@ def _attack_further(
             model, split, attacks, device, seed, journal, classes=classes, trained_here=True
         )
 
-    curve, suite = measured(curve_attacks(recipe.eps), CURVE_IMAGES, _CURVE), suite_attacks(task, recipe)
+    curve = measured(curve_attacks(recipe.eps), plan.curve_images if plan else CURVE_IMAGES, _CURVE)
+    suite = suite_attacks(task, recipe)
     wider = measured(suite, images, _SUITE) if suite else None
     write_atomically(
         out / EXAMPLES, draw_examples(model, test, suite or final_attacks(recipe), classes, device, seed)

@@ -1,6 +1,7 @@
 """The attacks that `run` makes after training, and roughly what they cost."""
 
 from collections.abc import Iterable
+from typing import NamedTuple
 
 from robustnas.attacks.base import Attack, Clean
 from robustnas.attacks.norms import DEFAULT_EPS
@@ -9,10 +10,7 @@ from robustnas.methods.base import Task
 from robustnas.training.objectives import final_attacks
 from robustnas.training.recipes import Recipe
 
-CURVE_IMAGES = 256
 _CURVE_MULTIPLES = (0, 0.25, 0.5, 1, 1.5, 2)
-_SURVIVING_SHARE = 0.8
-"""Broken images leave an attack early."""
 _STEPS_IN_ALL = {"AutoAttack": 4_000, "Square": 2_000, "Composite": 150}
 
 
@@ -27,17 +25,22 @@ def suite_attacks(task: Task, recipe: Recipe) -> dict[str, Attack]:
     return choose_attacks(None, task.suite, eps=recipe.eps if asked else None) if task.suite else {}
 
 
-def attack_passes(task: Task, recipe: Recipe, images: int) -> float:
-    """The input gradients that all of these take, on that many test images."""
+class AttackPasses(NamedTuple):
+    """The input gradients that an image takes if it is never broken, as with a very robust model."""
+
+    test: int
+    curve: int
+
+
+def attack_passes(task: Task, recipe: Recipe) -> AttackPasses:
     final = _passes(final_attacks(recipe).values()) * (2 if task.options.baseline else 1)
-    curve = min(images, CURVE_IMAGES) * _passes(curve_attacks(recipe.eps).values())
-    return images * (final + _passes(suite_attacks(task, recipe).values())) + curve
+    suite = _passes(suite_attacks(task, recipe).values())
+    return AttackPasses(final + suite, _passes(curve_attacks(recipe.eps).values()))
 
 
-def _passes(attacks: Iterable[Attack]) -> float:
-    total = 0.0
+def _passes(attacks: Iterable[Attack]) -> int:
+    total = 0
     for attack in attacks:
         own_steps = getattr(attack, "steps", 1) * getattr(attack, "restarts", 1) + 1
-        steps = 1 if isinstance(attack, Clean) else _STEPS_IN_ALL.get(type(attack).__name__, own_steps)
-        total += _SURVIVING_SHARE * steps
+        total += 1 if isinstance(attack, Clean) else _STEPS_IN_ALL.get(type(attack).__name__, own_steps)
     return total

@@ -10,6 +10,7 @@ from pydantic import TypeAdapter
 from robustnas.runs.journal import Journal
 
 Stored = TypeVar("Stored")
+CURVE_IMAGES = 256
 
 
 @dataclass(frozen=True)
@@ -41,6 +42,8 @@ class Plan:
     training_seconds: float | None
     test_images: int
     warnings: list[str]
+    curve_images: int = CURVE_IMAGES
+    """The most test images for the curve of accuracy against ε."""
 
     def seconds_to_race(self, entrant: Entrant) -> float | None:
         """One that is faster than the first needs less time for as many images."""

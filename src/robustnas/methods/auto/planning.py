@@ -9,9 +9,10 @@ from dataclasses import dataclass
 import torch
 
 from robustnas.core.errors import UsageError
-from robustnas.methods.auto.plan import Entrant, Plan
+from robustnas.methods.auto.plan import CURVE_IMAGES, Entrant, Plan
 from robustnas.methods.auto.shapes import SMALLEST, Design, challengers, first_choice
 from robustnas.methods.auto.speed import attack_speed, training_speed
+from robustnas.methods.judging import AttackPasses
 from robustnas.spaces.catalogue import cost_of
 from robustnas.spaces.residual import Residual
 from robustnas.strategies.domain import Domain
@@ -30,6 +31,7 @@ _RACE_FROM_PASSES, _RACE_FROM_VALIDATION = 40, 100
 _OUTSIDE_SECONDS = 8.0
 """Starting Python, and drawing the report."""
 _MOST_ATTACK_SHARE, _FEWEST_TEST_IMAGES = 0.2, 200
+_MOST_CURVE_SHARE, _FEWEST_CURVE_IMAGES = 0.05, 64
 _VALIDATION_SHARE = 0.06
 _SHORTEST_SECONDS = 1.0
 
@@ -56,8 +58,7 @@ class Planner:
     """How many models are trained and attacked: 2 with a baseline."""
     test_images: int
     may_cut_test: bool
-    attack_passes: Callable[[int], float]
-    """The input gradients that judging on that many test images takes."""
+    attack_passes: AttackPasses
 
     def __post_init__(self) -> None:
         self._skeleton, self._pictures = self.limits.skeleton, len(self.fitter.data.train)
@@ -66,7 +67,7 @@ class Planner:
     def plan(self) -> Plan:
         design, rung, sizing = self._size()
         networks = self._field(design, rung)
-        test_images, attack_seconds = self._judging(networks[design.name])
+        test_images, curve_images, attack_seconds = self._judging(networks[design.name])
         racing = _RACE_SHARE if len(networks) > 1 else 0.0
         training = 1 - racing * len(networks)
         speeds = {name: self._speed(str(n)) if self.minutes else None for name, n in networks.items()}
@@ -107,6 +108,7 @@ class Planner:
             training_seconds=seconds and seconds * training,
             test_images=test_images,
             warnings=warnings,
+            curve_images=curve_images,
         )
 
     def _fits(self, rung: int) -> Callable[[Residual], bool]:
@@ -183,15 +185,21 @@ class Planner:
         pays = passes >= _RACE_FROM_PASSES and validation >= _RACE_FROM_VALIDATION
         return dict(list(distinct.items())[: self.entrants or (_USUAL_ENTRANTS if pays else 1)])
 
-    def _judging(self, network: Residual) -> tuple[int, float]:
-        """How many test images to attack, and the seconds to keep for that."""
+    def _judging(self, network: Residual) -> tuple[int, int, float]:
+        """How many images to attack for the test and for the curve, and the seconds to keep for that."""
+        test, curve = self.test_images, CURVE_IMAGES
         if self.minutes is None:
-            return self.test_images, 0.0
-        speed, images = attack_speed(self.fitter, str(network), self.device), self.test_images
+            return test, curve, 0.0
+        speed, passes = attack_speed(self.fitter, str(network), self.device), self.attack_passes
+        affordable = 60 * self.minutes * speed
+
+        def needed() -> int:
+            return test * passes.test + min(test, curve) * passes.curve
+
         while (
-            self.may_cut_test
-            and images > _FEWEST_TEST_IMAGES
-            and self.attack_passes(images) / speed > _MOST_ATTACK_SHARE * 60 * self.minutes
+            curve > _FEWEST_CURVE_IMAGES and min(test, curve) * passes.curve > _MOST_CURVE_SHARE * affordable
         ):
-            images = max(_FEWEST_TEST_IMAGES, 100 * math.ceil(images / 200))
-        return images, self.attack_passes(images) / speed
+            curve //= 2
+        while self.may_cut_test and test > _FEWEST_TEST_IMAGES and needed() > _MOST_ATTACK_SHARE * affordable:
+            test = max(_FEWEST_TEST_IMAGES, 100 * math.ceil(test / 200))
+        return test, curve, needed() / speed

@@ -92,7 +92,7 @@ class Auto(Procedure):
             trainings=2 if options.baseline else 1,
             test_images=min(task.test_images or len(task.dataset.test), len(task.dataset.test)),
             may_cut_test=options.images is None,
-            attack_passes=lambda images: attack_passes(task, self.recipe, images),
+            attack_passes=attack_passes(task, self.recipe),
         ).plan()
 
     def _final_recipe(self, winner: Entrant) -> Recipe:
