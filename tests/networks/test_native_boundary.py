@@ -28,7 +28,9 @@ from robustnas.networks.native import engine, loading, passes
 assert loading.kernels()._name.startswith(sys.argv[1])
 passes._HEADROOM = 1  # so that each block ends where the kernels were told that it does
 engine._SHARED_MEMORY.largest_bytes = 0
-sys.exit(pytest.main(["-qxs", "-p", "no:cacheprovider", "-k", "not vectors_16 and not reach", *sys.argv[2:]]))
+# The sanitizers cannot see what AMX reads, so its slow imitation runs too.
+chosen = "not vectors_16 and not reach and not (matrices_16 and drawn)"
+sys.exit(pytest.main(["-qxs", "-p", "no:cacheprovider", "-k", chosen, *sys.argv[2:]]))
 """
 
 
@@ -117,7 +119,7 @@ def test_under_the_address_and_undefined_behaviour_sanitizers(tmp_path):
         subprocess.check_output(["gcc", f"-print-file-name={name}"], text=True).strip()
         for name in ("libasan.so", "libstdc++.so")
     ]
-    tests = [f"tests/networks/test_native_{name}.py" for name in ("targets", "muon")]
+    tests = [f"tests/networks/test_native_{name}.py" for name in ("targets", "bfloat16", "muon")]
     done = subprocess.run(
         [sys.executable, "-c", SANITIZED_TESTS, tmp_path, *tests],
         cwd=ROOT,

@@ -54,3 +54,11 @@ def test_the_path_says_what_runs(monkeypatch):
     assert training_passes(hooked, IMAGES, False).path == "PyTorch, cpu, float32"
     monkeypatch.setenv("ROBUSTNAS_NATIVE", "0")
     assert training_passes(ours(), IMAGES, False).path == "PyTorch, cpu, float32"
+
+
+@needs_kernels
+@pytest.mark.skipif(not torch.cpu._init_amx(), reason="needs AMX")
+def test_amx_trains_in_low_precision_only(monkeypatch):
+    monkeypatch.delenv("ROBUSTNAS_NATIVE", raising=False)
+    assert training_passes(ours(), IMAGES, True).path == "kernels, AMX, bfloat16"
+    assert training_passes(ours(), IMAGES, False).path == "kernels, AVX-512, float32"

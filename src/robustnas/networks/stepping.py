@@ -16,8 +16,6 @@ from robustnas.networks.native.loading import arithmetic
 from robustnas.networks.native.training import NativeTraining, trains_natively
 from robustnas.networks.network import LayerTree, Network
 
-_WIDE_LAYER = 100_000  # weights
-
 
 @dataclass(frozen=True)
 class TrainingPasses:
@@ -51,15 +49,9 @@ def training_passes(network: nn.Module, example: Tensor, low_precision: bool) ->
     if isinstance(network, LayerTree):
         network.use_channels_last()
         unchanged = not isinstance(network, Network) or follows_graph(network)
-        outmatched = low_precision and _suits_matrix_units(network)
-        if unchanged and not outmatched and trains_natively(network, example):
+        if unchanged and trains_natively(network, example):
             return _kernel_passes(network, example, low_precision)
     return _pytorch_passes(network, example, _low_type(example.device) if low_precision else None)
-
-
-def _suits_matrix_units(network: nn.Module) -> bool:
-    """Intel's AMX, which only oneDNN uses, has several times the bfloat16 peak of AVX-512."""
-    return torch.cpu._is_amx_tile_supported() and any(p.numel() > _WIDE_LAYER for p in network.parameters())
 
 
 def _kernel_passes(network: LayerTree, example: Tensor, low_precision: bool) -> TrainingPasses:

@@ -24,7 +24,7 @@ Function = enum.IntEnum("Function", "IDENTITY RELU SILU GELU SIGMOID", start=0)
 Space = enum.IntEnum("Space", "ABSENT LOCAL KEPT WEIGHTS GRADIENTS", start=0)
 Port = enum.IntEnum("Port", "IMAGES LOGITS LOGIT_GRADIENT IMAGE_GRADIENT", start=0)
 Packing = enum.IntEnum("Packing", "DENSE WINOGRAD DEPTHWISE NORM", start=0)
-Target = enum.IntEnum("Target", "VECTORS_8 VECTORS_16 AVX512", start=0)
+Target = enum.IntEnum("Target", "VECTORS_8 VECTORS_16 AVX512 MATRICES_16 AMX", start=0)
 
 
 class Geometry(NamedTuple):

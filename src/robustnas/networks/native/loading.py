@@ -26,7 +26,9 @@ class Arithmetic(NamedTuple):
 
     def __str__(self) -> str:
         name = f"vectors of {self.lanes}"
-        if self.target == Target.AVX512:
+        if self.target == Target.AMX and self.low_precision:
+            name = "AMX"
+        elif self.target in (Target.AVX512, Target.AMX):
             name = "AVX-512"
         elif self.target == Target.VECTORS_8 and platform.machine().lower() in ("x86_64", "amd64"):
             name = "AVX2"
@@ -82,7 +84,8 @@ def arithmetic(low_precision: bool = False) -> Arithmetic | None:
     if not named and choice not in ("", "1"):
         names = ", ".join(target.name.lower() for target in Target)
         raise UsageError(f"ROBUSTNAS_NATIVE must be 0, 1 or one of {names}.")
-    for target in [Target[choice]] if named else _FASTEST_FIRST:
+    usual = (Target.AMX, *_FASTEST_FIRST) if low_precision else _FASTEST_FIRST
+    for target in [Target[choice]] if named else usual:
         if lanes := kernels().robustnas_lanes(target, False):
             return Arithmetic(target, lanes, low_precision and kernels().robustnas_lanes(target, True) > 0)
     if named:

@@ -21,7 +21,7 @@ typedef int64_t i64;
 #define EACH_SPACE(X) X(ABSENT) X(LOCAL) X(KEPT) X(WEIGHTS) X(GRADIENTS)
 #define EACH_PORT(X) X(IMAGES) X(LOGITS) X(LOGIT_GRADIENT) X(IMAGE_GRADIENT)
 #define EACH_PACKING(X) X(DENSE) X(WINOGRAD) X(DEPTHWISE) X(NORM)
-#define EACH_TARGET(X) X(VECTORS_8) X(VECTORS_16) X(AVX512)
+#define EACH_TARGET(X) X(VECTORS_8) X(VECTORS_16) X(AVX512) X(MATRICES_16) X(AMX)
 
 #define OP_NAME(name) OP_##name,
 #define FUNCTION_NAME(name) FUNCTION_##name,
@@ -149,6 +149,16 @@ static inline i64 padded_side(i64 side) { return ceiling(side, TILE) * TILE + 2;
 static inline i64 depthwise_pitch(const Geometry *g) { return g->in_width + 2 * g->pad_w + 7 * g->stride_w; }
 /* No tile of a matrix product has more rows. Tables of pixels are this much longer than they need be. */
 enum { TALLEST_TILE = 12 };
+
+/* Matrix registers multiply bfloat16 only. They read 16 rows of 16 words, which may pass the last padded image. */
+static inline int uses_matrices(const Batch *b) {
+    return b->low_precision && (b->target == TARGET_AMX || b->target == TARGET_MATRICES_16);
+}
+static inline i64 strip_overhang(i64 step) { return 15 * step + 16; }
+/* A compiler that has this header can assemble their instructions. Linux lends the registers on request. */
+#if defined(__x86_64__) && defined(__linux__) && __has_include(<amxtileintrin.h>)
+#define CAN_BUILD_AMX
+#endif
 
 /* What each instruction set provides: see kernels.h. */
 typedef struct {

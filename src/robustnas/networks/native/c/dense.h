@@ -67,14 +67,24 @@ static KERNEL i64 stage(const Frame *f, Operand operand, float *staged, i64 chan
 }
 
 /* A matrix of one row a pixel, times weights. Row p is `depth` words from x[from[p]] on, in runs that are
- * `run` long and `run_pitch` apart. Its result goes to pixel to[p]. */
+ * `run` long and `run_pitch` apart. Its result goes to pixel to[p]. Along the image, from[p] grows by `step`. */
 typedef struct {
     const float *x;
     const int32_t *from, *to;
-    i64 pixels, image_pitch, depth, run, run_pitch;
+    i64 pixels, image_pitch, depth, run, run_pitch, step;
     const vec *weights, *bias;
     i64 planes, weight_pitch, dst_pitch;
 } Product;
+
+/* The weights' gradient sums over `terms` pixels of a group: word x[at[t]] times vector slopes[t]. */
+typedef struct {
+    const int32_t *at;
+    i64 terms, slope_pitch, out_pitch;
+} Correlation;
+
+#if defined(MATRICES)
+#include "matrix_products.h"
+#endif
 
 INLINE void product_tile(const Product *m, const float *x, i64 b, i64 p, vec *dst, const vec *addend, const int rows,
                          const int columns, const int low) {
@@ -132,6 +142,9 @@ INLINE i64 tile_planes(i64 left) { return left == 4 ? 2 : smaller(left, 3); }
 
 /* A few planes' weights serve the whole group while they are in cache. */
 static KERNEL void product(const Product *m, const Instruction *i, const Frame *f) {
+#if defined(MATRICES)
+    if (uses_matrices(f->batch) && product_on_matrices(m, i, f)) return;
+#endif
     for (i64 b = 0, columns; b < m->planes; b += columns) {
         columns = tile_planes(m->planes - b);
         for (i64 n = 0; n < f->images; n++)
@@ -167,8 +180,8 @@ GROUP_KERNEL(conv) {
                  .bias = bias, .planes = planes, .weight_pitch = depth, .dst_pitch = plane(out_pixels(g))};
     const i64 across = prepare(&m, i, f, s.staged, g->in_channels, g->in_height, g->in_width, padding);
     const i64 down = padding.columns * across, start = (padding.top - g->pad_h) * down + (padding.left - g->pad_w) * across;
-    m.run = g->kernel_w * across;
-    tabulate(s.from, g->out_height, g->out_width, start, g->stride_h * down, g->stride_w * across);
+    m.run = g->kernel_w * across, m.step = g->stride_w * across;
+    tabulate(s.from, g->out_height, g->out_width, start, g->stride_h * down, m.step);
     tabulate(s.to, 1, m.pixels, 0, 0, 1);
     product(&m, i, f);
 }
@@ -195,6 +208,7 @@ GROUP_KERNEL(conv_back) {
                  .dst_pitch = plane(in_pixels(g))};
     const i64 across = prepare(&m, i, f, s.staged, g->out_channels, g->out_height, g->out_width, padding);
     const i64 down = padding.columns * across;
+    m.step = across;
     for (i64 ky = 0; ky < g->stride_h; ky++)
         for (i64 kx = 0; kx < g->stride_w; kx++, m.weights += m.depth) {
             const Phase y = phase(ky, g->in_height, g->kernel_h, g->stride_h, g->pad_h, padding.top);
@@ -206,12 +220,6 @@ GROUP_KERNEL(conv_back) {
             product(&m, i, f);
         }
 }
-
-/* The weights' gradient sums over `terms` pixels of a group: word x[at[t]] times vector slopes[t]. */
-typedef struct {
-    const int32_t *at;
-    i64 terms, slope_pitch, out_pitch;
-} Correlation;
 
 /* `rows` neighbouring words of a run, of which `live` exist, against `columns` planes. */
 INLINE void weight_tile(const Correlation *m, const float *x, const vec *slopes, vec *out, i64 live, const int rows,
@@ -272,6 +280,13 @@ GROUP_KERNEL(conv_weights) {
         for (i64 b = 0; b < planes; b++) bias[b] += total(locate(f, i->src, n) + b * plane(pixels), NULL, pixels);
 
     const Correlation m = {s.from, terms, plane(terms), g->kernel_h * run};
+#if defined(MATRICES)
+    if (uses_matrices(f->batch)) {
+        memset(s.staged + words(f->images, low) * image_size, 0, strip_overhang(g->stride_w * across) * sizeof(float));
+        weights_on_matrices(&m, g, s.staged, down, slopes, bias + planes);
+        return;
+    }
+#endif
     for (i64 b = 0; b < planes; b += 2)
         for (i64 ky = 0; ky < g->kernel_h; ky++) {
             vec *out = bias + planes + b * m.out_pitch + ky * run;

@@ -57,10 +57,10 @@ static i64 gradient_size(const Geometry *g, i64 packing, i64 lanes) {
     return ceiling(g->out_channels, lanes) * (1 + each);
 }
 
-/* As dense.h carves it: two tables of pixels, then padded images, then room for a tile to overhang. */
-static i64 dense_scratch(i64 table, Padding padding, i64 words_a_pixel, i64 images, i64 lanes) {
+/* As dense.h carves it: two tables of pixels, then padded images, then room for a tile or a strip to overhang. */
+static i64 dense_scratch(const Geometry *g, i64 table, Padding padding, i64 words_a_pixel, i64 images, i64 lanes) {
     const i64 staged = images * padding.rows * padding.columns * words_a_pixel;
-    return 2 * ceiling(table + TALLEST_TILE, lanes) + ceiling(staged + TALLEST_TILE, lanes) + 1;
+    return 2 * ceiling(table + TALLEST_TILE, lanes) + ceiling(staged + strip_overhang(g->stride_w * words_a_pixel), lanes);
 }
 
 /* As winograd.h carves it: two tables of tiles, a padded plane, the inputs' points, and three planes of outputs'. */
@@ -109,13 +109,13 @@ static int measure(const Instruction *i, i64 lanes, i64 low, Extents *e) {
     case OP_NORM_BACK: NEEDS(elementwise, .src = out, .saved = in, .dst = in, .weights = norm);
     case OP_CONV:
         NEEDS(is_dense(g), .src = in, .dst = out, .weights = packed_size(g, PACKING_DENSE, lanes, low),
-              .scratch = dense_scratch(out_pixels(g), input_padding(g), words(g->in_channels, low), i->group, lanes));
+              .scratch = dense_scratch(g, out_pixels(g), input_padding(g), words(g->in_channels, low), i->group, lanes));
     case OP_CONV_BACK:
         NEEDS(is_dense(g), .src = out, .dst = in, .weights = packed_size(g, PACKING_DENSE, lanes, low),
-              .scratch = dense_scratch(in_pixels(g), gradient_padding(g), words(g->out_channels, low), i->group, lanes));
+              .scratch = dense_scratch(g, in_pixels(g), gradient_padding(g), words(g->out_channels, low), i->group, lanes));
     case OP_CONV_WEIGHTS:
         NEEDS(is_dense(g), .src = out, .saved = in, .gradients = gradient_size(g, PACKING_DENSE, lanes),
-              .scratch = dense_scratch(pairs * out_pixels(g), input_padding(g), g->in_channels, pairs, lanes) +
+              .scratch = dense_scratch(g, pairs * out_pixels(g), input_padding(g), g->in_channels, pairs, lanes) +
                          planes * plane(pairs * out_pixels(g)));
     case OP_WINOGRAD:
         NEEDS(is_winograd(g), .src = in, .dst = out, .weights = packed_size(g, PACKING_WINOGRAD, lanes, low),

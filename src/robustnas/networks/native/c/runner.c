@@ -21,8 +21,23 @@ static unsigned flush_denormals(void) { return 0; }
 static void restore_denormals(unsigned control) { (void)control; }
 #endif
 
+#if defined(CAN_BUILD_AMX)
+#include <sys/syscall.h>
+#include <unistd.h>
+/* The request holds for all threads, and fails where the processor or the kernel lacks AMX. */
+static int has_amx(void) {
+    enum { REQUEST_PERMISSION = 0x1023, MATRIX_REGISTERS = 18 };
+    static _Atomic int granted;
+    if (!granted) granted = syscall(SYS_arch_prctl, REQUEST_PERMISSION, MATRIX_REGISTERS) == 0;
+    return granted;
+}
+#else
+static int has_amx(void) { return 0; }
+#endif
+
 static const Kernels *kernels_for(i64 target, i64 low_precision) {
-    if (target == TARGET_VECTORS_16) return &robustnas_vectors_16;
+    if (target == TARGET_VECTORS_16 || target == TARGET_MATRICES_16) return &robustnas_vectors_16;
+    if (target == TARGET_AMX) return has_amx() ? kernels_for(TARGET_AVX512, low_precision) : NULL;
 #if defined(__x86_64__)
     if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma")) return NULL;
     if (target == TARGET_AVX512 && __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq") &&
