@@ -33,7 +33,7 @@ def test_drawn_graphs():
         ((16, 24, 25), 16, 3, 1),  # more strips than are taken at once
         ((28, 5, 7), 52, 3, 1),
         ((52, 9, 19), 35, 3, 2),
-        ((34, 4, 4), 33, 3, 1),  # runs that no matrix divides
+        ((34, 4, 4), 33, 3, 1),  # runs whose last piece overlaps
         ((40, 7, 5), 24, 1, 2),
         ((9, 6, 6), 20, 5, 3),
         ((64, 1, 1), 10, 1, 1),

@@ -51,17 +51,36 @@ INLINE void store_sums(vec sums[2][2][LANES], int lefts, int rights) {
     if (lefts > 1 && rights > 1) STORE_MATRIX(3, sums[1][1], LANES);
 }
 
+/* A run is taken in pieces of one `depth`. Its last piece starts `overlap` words early, so as to end with the run.
+ * If it does, `last` holds that piece's weights for two planes, with zeros for the words already taken. */
+enum { MOST_RUNS = 8 };
+typedef struct {
+    i64 depth, overlap;
+    vec last[MOST_RUNS][2][LANES];
+} Pieces;
+
+INLINE void copy_last_pieces(const Product *m, i64 b, Pieces *pieces) {
+    for (i64 c = 0; c < smaller(m->planes - b, 2); c++)
+        for (i64 r = 0; r * m->run < m->depth; r++) {
+            const vec *w = m->weights + (b + c) * m->weight_pitch + (r + 1) * m->run - pieces->depth;
+            for (i64 k = 0; k < pieces->depth; k++) pieces->last[r][c][k] = k < pieces->overlap ? splat(0) : w[k];
+        }
+}
+
 /* One or two strips of an image, by one or two planes from b on. */
-INLINE void strip_product(const Product *m, const float *x, const Strip *strips, int count, i64 b, i64 depth, vec *dst,
-                          const vec *addend) {
+INLINE void strip_product(const Product *m, const float *x, const Strip *strips, int count, i64 b, const Pieces *pieces,
+                          vec *dst, const vec *addend) {
     const int columns = smaller(m->planes - b, 2);
-    const i64 gap = strips[count - 1].start - strips[0].start;
-    const vec *w = m->weights + b * m->weight_pitch, *end = w + m->depth;
+    const i64 gap = strips[count - 1].start - strips[0].start, depth = pieces->depth;
+    const vec *w = m->weights + b * m->weight_pitch;
     vec sums[2][2][LANES];
     clear_sums();
-    for (x += strips[0].start; w < end; x += m->run_pitch)
-        for (i64 k = 0; k < m->run; k += depth, w += depth)
-            add_products(x + k, gap, m->step, count, w, m->weight_pitch * LANES, LANES, columns);
+    x += strips[0].start;
+    for (i64 r = 0; r * m->run < m->depth; r++, x += m->run_pitch, w += m->run) {
+        for (i64 k = 0; k + depth <= m->run; k += depth)
+            add_products(x + k, gap, m->step, count, w + k, m->weight_pitch * LANES, LANES, columns);
+        if (pieces->overlap) add_products(x + m->run - depth, gap, m->step, count, pieces->last[r], LANES * LANES, LANES, columns);
+    }
     store_sums(sums, count, columns);
     for (int c = 0; c < columns; c++) {
         const vec bias = m->bias ? m->bias[b + c] : splat(0);
@@ -78,20 +97,24 @@ INLINE int next_strips(Strip strips[STRIPS], const int32_t *table, i64 pixels, i
     return count;
 }
 
+/* False for a product that does not suit them. */
 static KERNEL int product_on_matrices(const Product *product, const Instruction *i, const Frame *f) {
     const Product m = *product; /* which no store can change */
-    i64 depth = smaller(m.run, LANES);
-    while (depth && m.run % depth) depth--;
-    if (depth < 4 || m.pixels < 4) return 0;
-    claim_matrices(shapes_for(depth));
+    if (m.run < 4 || m.pixels < 4 || m.depth > MOST_RUNS * m.run) return 0;
+    Pieces pieces;
+    pieces.depth = ceiling(m.run, ceiling(m.run, LANES));
+    pieces.overlap = ceiling(m.run, pieces.depth) * pieces.depth - m.run;
+    claim_matrices(shapes_for(pieces.depth));
     for (i64 p = 0; p < m.pixels;) {
         Strip strips[STRIPS];
         const int count = next_strips(strips, m.from, m.pixels, m.step, &p);
-        for (i64 b = 0; b < m.planes; b += 2)
+        for (i64 b = 0; b < m.planes; b += 2) {
+            if (pieces.overlap) copy_last_pieces(&m, b, &pieces);
             for (i64 n = 0; n < f->images; n++)
                 for (int s = 0; s < count; s += 2)
-                    strip_product(&m, m.x + n * m.image_pitch, strips + s, smaller(count - s, 2), b, depth,
+                    strip_product(&m, m.x + n * m.image_pitch, strips + s, smaller(count - s, 2), b, &pieces,
                                   locate(f, i->dst, n), locate(f, i->addend, n));
+        }
     }
     release_matrices();
     return 1;
