@@ -8,7 +8,6 @@ typedef struct {
     unsigned live;
 } Strip;
 
-enum { ALL_LIVE = 0xffff };
 #define EACH_LIVE(strip, row, p) \
     for (unsigned rest = (strip).live, p = (strip).first, row; rest && (row = __builtin_ctz(rest), 1); rest &= rest - 1, p++)
 

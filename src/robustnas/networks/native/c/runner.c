@@ -27,8 +27,8 @@ static void restore_denormals(unsigned control) { (void)control; }
 /* The request holds for all threads, and fails where the processor or the kernel lacks AMX. */
 static int has_amx(void) {
     enum { REQUEST_PERMISSION = 0x1023, MATRIX_REGISTERS = 18 };
-    static _Atomic int granted;
-    if (!granted) granted = syscall(SYS_arch_prctl, REQUEST_PERMISSION, MATRIX_REGISTERS) == 0;
+    static _Atomic int granted = -1; /* until it is asked for */
+    if (granted < 0) granted = syscall(SYS_arch_prctl, REQUEST_PERMISSION, MATRIX_REGISTERS) == 0;
     return granted;
 }
 #else
