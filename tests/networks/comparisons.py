@@ -50,6 +50,11 @@ def figures(runner, images, wanted):
     return logits, torch.cat([gradient.flatten() for gradient in gradients])
 
 
+def fill_with_nan(memory):
+    for block in itertools.chain(*memory.spares.values()):
+        block.fill(np.nan)
+
+
 def assert_equals_pytorch(model, images, low_precision, tolerance):
     exact, probe = copy.deepcopy(model).double().eval(), images.clone().requires_grad_()
     expected = figures(lambda x: exact(x.double()), probe, [probe])
@@ -64,5 +69,4 @@ def assert_equals_pytorch(model, images, low_precision, tolerance):
             assert (ours - theirs).norm() <= tolerance * theirs.norm() + 1e-5
         assert torch.equal(classifier(images), found[0])
         del classifier, found, ours
-        for block in itertools.chain(*trainer.memory.spares.values()):
-            block.fill(np.nan)
+        fill_with_nan(trainer.memory)

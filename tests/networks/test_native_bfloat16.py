@@ -1,8 +1,5 @@
 """Every instruction set's bfloat16 products against PyTorch. The sanitizers run these tests too."""
 
-import itertools
-
-import numpy as np
 import pytest
 import torch
 
@@ -11,7 +8,7 @@ from robustnas.core.isolation import seeded
 from robustnas.networks.native.engine import NativeNetwork
 from robustnas.networks.native.training import NativeTraining
 from robustnas.networks.network import Network
-from tests.networks.comparisons import assert_equals_pytorch, graphs, networks
+from tests.networks.comparisons import assert_equals_pytorch, fill_with_nan, graphs, networks
 from tests.networks.samples import needs_kernels
 
 pytestmark = [needs_kernels, pytest.mark.usefixtures("bfloat16_target")]
@@ -64,5 +61,4 @@ def test_small_whole_numbers_are_exact(shape, outputs, kernel, stride):
         torch.testing.assert_close(found, passes(model, model), rtol=0, atol=0)
         del found
         assert trainer.memory.spares
-        for block in itertools.chain(*trainer.memory.spares.values()):
-            block.fill(np.nan)
+        fill_with_nan(trainer.memory)

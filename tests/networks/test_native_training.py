@@ -1,5 +1,4 @@
 import copy
-import itertools
 
 import numpy as np
 import pytest
@@ -13,6 +12,7 @@ from robustnas.networks.native.training import NativeTraining
 from robustnas.networks.network import Network
 from robustnas.spaces.base import SPACES, Skeleton
 from robustnas.spaces.supernet import Supernet
+from tests.networks.comparisons import fill_with_nan
 from tests.networks.samples import SPECS, assert_close_in_norm, needs_kernels, random_network
 from tests.support import patterned
 
@@ -65,8 +65,7 @@ def test_supernet_paths_share_weights_and_dirty_memory():
     for _ in range(3):
         supernet.sample_path(rng)
         assert_trains_like_pytorch(fast, patterned(8)[0])
-        for block in itertools.chain(*fast.memory.spares.values()):
-            block.fill(np.nan)
+        fill_with_nan(fast.memory)
 
 
 def test_drop_path_and_the_auxiliary_head_equal_pytorch():
