@@ -3,13 +3,16 @@ BIN := .venv/bin
 SOURCES := pyproject.toml setup.py constraints.txt $(wildcard src/robustnas/networks/native/c/*.[ch])
 LOWEST ?= build/lowest
 
-.PHONY: demo test lint lower-bounds
+.PHONY: demo test quick lint lower-bounds
 
 demo: .venv/.installed
 	$(BIN)/robustnas run --out runs/demo
 
 test: lint
 	$(BIN)/pytest -n auto --maxprocesses 8
+
+quick: .venv/.installed-dev
+	$(BIN)/pytest -n auto --maxprocesses 8 -m 'not slow'
 
 lint: .venv/.installed-dev
 	$(BIN)/ruff check .

@@ -35,7 +35,7 @@ from robustnas.spaces.base import SPACES, Skeleton
 from robustnas.spaces.catalogue import arch_key
 from robustnas.strategies.domain import Constraints, Domain
 from robustnas.tables.loading import load_table
-from robustnas.training.fitting import Fitter
+from robustnas.training.fitting import Trainer
 from robustnas.training.ranks import Ranks
 from robustnas.training.recipes import load_recipe
 from robustnas.training.supernets import read_supernet
@@ -62,7 +62,8 @@ def on_supernet(arguments: argparse.Namespace, seed: int) -> dict:
     recipe = load_recipe("rapid", epochs=2, epoch_images=RETRAINING_IMAGES // 2)
     result["retrained"] = {}
     for arch in {result["winners"][name]["1"] for name in RETRAINED}:
-        network = Fitter.of(data, size, recipe, seed).fit(arch, Ranks(device))[0]
+        trainer = Trainer.of(data, recipe, seed)
+        trainer.fit(network := trainer.network(arch, size), Ranks(device))
         result["retrained"][arch] = attacked(network, data.test, HELD_OUT_IMAGES, HELD_OUT_IMAGES)
     record.parent.mkdir(parents=True, exist_ok=True)
     write_atomically(record, json.dumps(result))

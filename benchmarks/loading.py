@@ -1,4 +1,4 @@
-"""How loading grows with the pictures and classes, and its memory on 48-megapixel photos.
+"""How loading grows with the images and classes, and its memory on 48-megapixel photos.
 
 Each case is a first load, in a new process with an empty cache. Times are CPU seconds. Linux only.
 """
@@ -56,11 +56,11 @@ def main() -> None:
         small = first_load(write_small(Path(scratch, "small"), 600, 20))
         tenfold = first_load(write_small(Path(scratch, "tenfold"), 6_000, 200))
         large = first_load(write_large(Path(scratch, "large")))
-    print(f"600 pictures, 20 classes: {small[0]:.2f} s, {small[1]:.0f} MiB")
+    print(f"600 images, 20 classes: {small[0]:.2f} s, {small[1]:.0f} MiB")
     print(
         f"Ten times both: {tenfold[0] / small[0]:.1f} times the time, {tenfold[1] / small[1]:.2f} the memory"
     )
-    print(f"Six 48-megapixel pictures: {large[1]:.0f} MiB")
+    print(f"Six 48-megapixel images: {large[1]:.0f} MiB")
 
 
 if __name__ == "__main__":

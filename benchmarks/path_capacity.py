@@ -4,7 +4,7 @@ import numpy as np
 
 from benchmarks.common import number, parser, print_table
 from benchmarks.proxy_table import held_out, sampled
-from robustnas.jobs.score import score_archs
+from robustnas import score_archs
 from robustnas.tables.agreement import agreement
 from robustnas.tables.loading import load_table
 

@@ -5,10 +5,9 @@ import csv
 import numpy as np
 
 from benchmarks.common import number, parser, print_table
+from robustnas import correlate, score_archs
 from robustnas.core.seeds import derive_seed, digest
 from robustnas.data.loading import load_data
-from robustnas.jobs.correlate import correlate
-from robustnas.jobs.score import score_archs
 from robustnas.proxies.base import PROXIES
 from robustnas.tables.agreement import spearman
 from robustnas.tables.loading import load_table

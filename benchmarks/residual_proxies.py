@@ -9,10 +9,10 @@ import numpy as np
 
 from benchmarks.common import parser, print_table
 from benchmarks.residual_table import BANDS, EPOCHS, IMAGES, SIDE, TRIAL_IMAGES, measure
+from robustnas import score_archs
 from robustnas.core.devices import torch_threads
 from robustnas.data.loading import load_data
-from robustnas.jobs.score import score_archs
-from robustnas.methods.auto.shapes import first_choice
+from robustnas.pipelines.auto.shapes import first_choice
 from robustnas.proxies.base import PROXIES
 from robustnas.spaces.base import Skeleton
 from robustnas.spaces.catalogue import cost_of

@@ -31,7 +31,7 @@ from robustnas.spaces.base import Skeleton
 from robustnas.spaces.catalogue import cost_of
 from robustnas.spaces.residual import ResidualNets
 from robustnas.tables.loading import BUNDLED
-from robustnas.training.fitting import Fitter
+from robustnas.training.fitting import Trainer
 from robustnas.training.history import History
 from robustnas.training.ranks import Ranks
 from robustnas.training.recipes import load_recipe
@@ -60,18 +60,19 @@ def drawn(number: int, taken: set[str]) -> Row:
 
 
 @functools.cache
-def prepared(data: str) -> tuple[Dataset, Fitter]:
+def prepared(data: str) -> tuple[Dataset, Trainer]:
     dataset = load_data(data, image_size=SIDE)
-    skeleton = Skeleton(image_shape=dataset.image_shape, classes=len(dataset.classes))
-    return dataset, Fitter.of(dataset, skeleton, load_recipe("rapid"), seed=0)
+    return dataset, Trainer.of(dataset, load_recipe("rapid"), seed=0)
 
 
 def trained(arch: str, data: str, seed: int, epochs: int, images: int) -> tuple[Network, History]:
     recipe = load_recipe(
         "rapid", epochs=epochs, epoch_images=images // epochs, validation_images=CURVE_IMAGES
     )
-    fitter = dataclasses.replace(prepared(data)[1], recipe=recipe, seed=seed)
-    return fitter.fit(arch, Ranks(choose_device("auto")))
+    dataset, trainer = prepared(data)
+    trainer = dataclasses.replace(trainer, recipe=recipe, seed=seed)
+    network = trainer.network(arch, Skeleton(len(dataset.classes), dataset.image_shape))
+    return network, trainer.fit(network, Ranks(choose_device("auto")))
 
 
 def attacked(network: Network, split: Split, images: int, suite_images: int = SUITE_IMAGES) -> Figures:

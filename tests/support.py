@@ -29,7 +29,7 @@ class Trap:
 
 
 def patterned(count, shape=(3, 8, 8), classes=4, seed=0, noise=0.1):
-    """Noisy copies of one random picture a class: quick to learn, and quick to attack."""
+    """Noisy copies of one random image a class: quick to learn, and quick to attack."""
     templates = torch.rand(classes, *shape, generator=torch.Generator().manual_seed(99))
     labels = torch.arange(count) % classes
     noises = torch.randn(count, *shape, generator=torch.Generator().manual_seed(seed))
@@ -53,7 +53,7 @@ def write_picture(path, colour, size=(12, 12), mode="RGB", **options):
 
 
 def write_untidy_folder(folder, count=12):
-    """Dark and light pictures in every mode, with a corrupt one and some litter."""
+    """Dark and light images in every mode, with a corrupt one and some litter."""
     kinds = [
         ("RGB", ".JPG"),
         ("L", ".png"),

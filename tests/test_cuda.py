@@ -8,7 +8,7 @@ import torch
 import robustnas
 from robustnas.attacks.base import ATTACKS, Target
 from robustnas.core.isolation import seeded
-from robustnas.networks.device_check import CASES, device_warning, fault_of
+from robustnas.networks.device_check import CASES, device_warnings, fault_of
 from robustnas.networks.frozen import frozen
 from tests.networks.random_graphs import Drawing
 from tests.support import CELL, SMALL_DARTS, TINY, patterned
@@ -18,11 +18,11 @@ pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is 
 
 @pytest.mark.parametrize("case", CASES)
 def test_each_operation(case):
-    assert fault_of(case, torch.device("cuda")) is None
+    assert fault_of(case, torch.device("cuda")) == ()
 
 
 def test_the_device_draws_no_warning():
-    assert device_warning(torch.device("cuda")) is None
+    assert device_warnings(torch.device("cuda")) == ()
 
 
 def test_noise_and_drop_path():

@@ -1,6 +1,6 @@
 """FGSM training of `small-resnet`: our `rapid` step beside the yardstick's own loop.
 
-Every entrant augments, attacks, trains and takes a Muon step, on batches of 64 CIFAR-10 images.
+Every candidate augments, attacks, trains and takes a Muon step, on batches of 64 CIFAR-10 images.
 """
 
 import functools
@@ -21,7 +21,7 @@ from torch import Tensor, nn
 import robustnas
 from benchmarks import yardstick
 from benchmarks.speed.meters import Bench, Rows
-from robustnas.training.augmentation import augmented
+from robustnas.training.augmentation import augment
 from robustnas.training.learner import Learner
 from robustnas.training.objectives import Objective
 from robustnas.training.ranks import Ranks
@@ -53,14 +53,16 @@ def _ours(channels: int, native: str = "1", bfloat16: bool = True) -> Training:
     switch = mock.patch.dict(os.environ, ROBUSTNAS_NATIVE=native)
     with switch:
         example = torch.zeros(BATCH, 3, 32, 32)
-        learner = Learner(network, recipe, Objective(recipe, 3), Ranks(example.device), example)
+        learner = Learner(network, recipe, Objective(recipe, (3, 32, 32)), Ranks(example.device), example)
 
     def train(pixels: Tensor, labels: Tensor, seconds: float) -> int:
         start, steps = time.perf_counter(), 0
         with switch:
             while (done := (time.perf_counter() - start) / seconds) < 1:
                 rows = torch.randint(len(pixels), (BATCH,))
-                learner.step(augmented(pixels[rows] / 255, recipe, True), labels[rows], done, steps)
+                learner.step(
+                    augment(pixels[rows] / 255, recipe.shift, True, recipe.reflect), labels[rows], done, steps
+                )
                 steps += 1
         return steps * BATCH
 
@@ -68,7 +70,7 @@ def _ours(channels: int, native: str = "1", bfloat16: bool = True) -> Training:
 
 
 def _rates(bench: Bench, entrants: dict[str, Training], seconds: float) -> dict[str, float]:
-    """Median images a second. After a warm-up they take turns, so that a drifting machine favours none."""
+    """Median images per second. After a warm-up they take turns, so that a drifting machine favours none."""
     images, labels = bench.data.train.sample(4096, 0).tensors()
     pixels, rates = (images * 255).round().byte(), {name: [] for name in entrants}
     for _ in range(1 + ROUNDS):
@@ -121,7 +123,7 @@ def _peak() -> float:
 
 
 def memory(bench: Bench) -> Rows:
-    """Linux only. Each entrant gets a process of its own."""
+    """Linux only. Each candidate gets a process of its own."""
     cells, peaks = [], []
     for make in (functools.partial(_yardstick, 64), functools.partial(_ours, 64)):
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:

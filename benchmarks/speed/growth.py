@@ -51,7 +51,7 @@ def folder(bench: Bench) -> Rows:
             size = ["--cells", 1, "--channels", 2, "--image-size", 128, "--images", 50]
             recipe = ["--recipe", "standard:epochs=1:validation_images=50", "--device", bench.device]
             costs.append(_cost("train", "darts_v2", "--data", data, *size, *recipe))
-    yield _growth("An epoch on 1,000, then 10,000 pictures", *costs)
+    yield _growth("An epoch on 1,000, then 10,000 images", *costs)
 
 
 def _pictures(bench: Bench, count: int) -> zip:

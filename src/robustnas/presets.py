@@ -5,11 +5,10 @@ from pathlib import Path
 
 from robustnas.core.errors import unknown
 from robustnas.data.dataset import Dataset
+from robustnas.models.architectures import Size
 from robustnas.spaces.base import Skeleton
 from robustnas.training.recipes import Recipe, load_recipe
 
-Size = tuple[int | None, int | None]
-"""Cells and channels. None is the space's published value."""
 _SMALL_IMAGE, _SMALLEST_IMAGE = 32 * 32, 28 * 28
 _IMAGES_BETWEEN_VALIDATIONS = 10_000
 

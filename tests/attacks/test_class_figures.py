@@ -43,7 +43,7 @@ def test_a_model_that_names_the_commonest_class_is_exposed():
     text = warnings_of([0] * 40 + [1], [0] * 41, names=["ash", "oak"])
     assert "no better than chance" in text
     assert "'ash' (40 of 41 images), gives 97.6%" in text
-    assert "never names the class 'oak'" in text
+    assert "never predicts the class 'oak'" in text
 
 
 def test_outputs_that_do_not_match_the_classes_are_named():

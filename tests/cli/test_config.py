@@ -81,7 +81,7 @@ def test_a_wrong_config_is_refused(cli, tmp_path, text, cause):
 def test_a_folder_started_from_python_objects_is_repeated_from_anywhere(cli, tmp_path, monkeypatch):
     recipe = robustnas.Recipe(objective="multi", threats=("fgsm:eps=4/255",), epochs=1, epoch_images=32)
     small = robustnas.load_data("data", image_size=6)
-    table = TableEvaluator(table=ROOT / "tests/jobs/stored/table.csv", target="acc")
+    table = TableEvaluator(table=ROOT / "tests/searching/stored/table.csv", target="acc")
     found = robustnas.search(
         evaluator=table, strategy=Evolution(population=3), budget=5, data=small, out="s", **TINY
     )

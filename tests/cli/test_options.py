@@ -12,11 +12,11 @@ import typer
 import robustnas
 from robustnas.cli.main import app
 from robustnas.cli.reference import reference
-from robustnas.options.base import Options, declared
-from robustnas.options.commands import COMMANDS
+from robustnas.commands.catalogue import COMMANDS
+from robustnas.commands.options import Options, declared
 from tests.support import CELL, DEAD_BRANCH, ROOT, TINY, write_npz, write_picture
 
-TABLE = ROOT / "tests/jobs/stored/table.csv"
+TABLE = ROOT / "tests/searching/stored/table.csv"
 BRIEF = "fast:epoch_images=32:validation_images=8"
 FACTORY = "from torch import nn\ndef make():\n    return nn.Sequential(nn.Flatten(), nn.Linear(192, 4))\n"
 
@@ -107,6 +107,7 @@ def other_values(files, trained):
         "epochs": 2,
         "batch_size": 7,
         "lr": 0.01,
+        "flip": "no",
         "threats": "rotation",
         "eps": "2/255",
         "suite": "whitebox",
@@ -131,10 +132,10 @@ def other_values(files, trained):
 def settings_of(options, call, monkeypatch):
     """What the call ties its folder to. It is stopped before any work."""
 
-    def stop(folder, kind):
+    def stop(options, folder):
         raise InterruptedError((folder / "run.json").read_text())
 
-    monkeypatch.setattr("robustnas.runs.folder.write_config", stop)
+    monkeypatch.setattr("robustnas.commands.write_config.write_config", stop)
     with pytest.raises(InterruptedError) as stopped:
         getattr(robustnas, options.function)(**call, out=f"out-{len(list(Path().iterdir()))}")
     return json.loads(stopped.value.args[0])["settings"]

@@ -1,4 +1,4 @@
-"""Pictures that carry their own number, so that a test can see where each one went."""
+"""Images that carry their own number, so that a test can see where each one went."""
 
 import numpy as np
 from PIL import Image
@@ -19,7 +19,7 @@ def write(path, number, side=6, **options):
 
 
 def fill(root, pattern, numbers, names=NAMES):
-    """`pattern` may use {name} and {number}. Picture n is of the class names[n % len(names)]."""
+    """`pattern` may use {name} and {number}. Image n is of the class names[n % len(names)]."""
     for number in numbers:
         write(root / pattern.format(name=names[number % len(names)], number=number), number)
     return root
@@ -30,7 +30,7 @@ def numbers_in(split):
 
 
 def placed(dataset):
-    """Each picture's split."""
+    """Each image's split."""
     return {number: role for role, split in dataset.splits.items() for number in numbers_in(split)}
 
 

@@ -76,10 +76,10 @@ def test_given_splits_are_kept(tmp_path, parts, sizes):
 @pytest.mark.parametrize(
     ("files", "cause"),
     [
-        ([], "holds no pictures"),
+        ([], "holds no images"),
         (["a/1.png", "a/2.png"], "two or more classes"),
         (["a/1.png", "b/1.png"], "too small"),
-        (["train/a/1.png", "train/b/1.png", "test/c/1.png"], "no training pictures of the classes c"),
+        (["train/a/1.png", "train/b/1.png", "test/c/1.png"], "no training images of the classes c"),
     ],
 )
 def test_unusable_folders(tmp_path, files, cause):

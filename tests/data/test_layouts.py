@@ -57,7 +57,7 @@ def test_unlabelled_folders_are_named_and_left_out(tmp_path, unlabelled):
     fill(tmp_path, unlabelled + "/{number}.png", range(50, 53))
     dataset = load_data(tmp_path)
     assert_split_as_given(dataset)
-    assert "3 pictures are left out" in dataset.warnings[0]
+    assert "3 images are left out" in dataset.warnings[0]
 
 
 @pytest.mark.parametrize("beside", ["annotations/a.xml", "masks/ash/0.png", "cover.png"])
@@ -226,7 +226,7 @@ def test_rows_without_labels_are_counted_and_named(tmp_path):
         ('path,label,note\n0.png,ash,"5 m\n1.png,oak,\n2.png,ash,tall"\n', "line 2: a quote"),
         ("path,age,kind\n0.png,1,ash\n", "no label column among age, kind.*label=COLUMN"),
         ("path,class,category\n0.png,ash,tree\n1.png,oak,tree\n", "label=class.*label=category"),
-        ("path,ash,oak\n0.png,1,1\n1.png,0,1\n", "line 2: the picture is in the classes ash, oak"),
+        ("path,ash,oak\n0.png,1,1\n1.png,0,1\n", "line 2: the image is in the classes ash, oak"),
         ("id,label\n7,ash\n", "line 2: '7' may be"),
         ("path,label\nc/7.png,ash\n", "could not be read.*c/7.png"),
     ],
@@ -283,10 +283,10 @@ def test_warnings_give_the_counts(tmp_path, caplog):
         dataset = load_data(tmp_path)
         load_data(dataset)
     for expected in (
-        r"ash has 49 pictures and oak has 4\. Always answering ash scores 90\.0%",
-        r"1 of the 10 test pictures are also in the (train|validation) split, such as .*41.png",
-        r"1 picture is in two classes \(ash and oak\).*39.png",
-        r"too few test pictures.*: oak \(1\)",
+        r"ash has 49 images and oak has 4\. Always answering ash scores 90\.0%",
+        r"1 of the 10 test images are also in the (train|validation) split, such as .*41.png",
+        r"1 image is in two classes \(ash and oak\).*39.png",
+        r"too few test images.*: oak \(1\)",
         rf"validation split has only {len(dataset.validation)} ",
     ):
         assert sum(bool(re.search(expected, text)) for text in dataset.warnings) == 1

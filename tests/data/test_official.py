@@ -130,7 +130,7 @@ def test_archives_cannot_write_outside_their_folder(tmp_path):
         link.type, link.linkname = tarfile.SYMTYPE, str(tmp_path)
         archive.addfile(link)
         archive.addfile(tarfile.TarInfo("door/sprung"), io.BytesIO())
-    with pytest.raises(UsageError, match="no pictures"):
+    with pytest.raises(UsageError, match="no images"):
         load_data(tmp_path / "link.tar")
     assert not (tmp_path / "sprung").exists()
 

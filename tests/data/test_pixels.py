@@ -11,7 +11,7 @@ from robustnas import UsageError, load_data
 from robustnas.data import decoded
 from robustnas.data.evaluation import load_for_evaluation
 from robustnas.data.pictures import decode
-from robustnas.data.record import DataRecord
+from robustnas.data.provenance import DataRecord
 from tests.data.numbered import NAMES, assert_labelled, fill, placed, write
 
 PATTERN = "{name}/{number}.png"
@@ -58,7 +58,7 @@ def write_deep_colour(path, values):
 def test_deep_pictures_share_one_scale(tmp_path, dtype, ending, low, high, scale):
     shape = (5, 7, 3) if "colour" in ending else (5, 7)
     expected = {}
-    for number in range(12):  # from dim to bright, so that a scale for each picture would show
+    for number in range(12):  # from dim to bright, so that a scale for each image would show
         values = ((number + 1) / 12) ** 2 * np.linspace(low, high, np.prod(shape)).reshape(shape)
         (path := tmp_path / NAMES[number % 2] / f"{number}.{ending}").parent.mkdir(exist_ok=True)
         if "colour" in ending:

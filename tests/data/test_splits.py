@@ -7,18 +7,19 @@ from hypothesis import Phase, example, given, settings
 from hypothesis import strategies as st
 from PIL import Image
 
+import robustnas
 from robustnas import UsageError, load_data
 from robustnas.core.files import jsonable
 from robustnas.core.seeds import derive_rng
 from robustnas.data.dataset import Split, hold_out
 from robustnas.data.evaluation import load_for_evaluation
 from robustnas.data.loading import split_as_trained
-from robustnas.data.record import DataRecord
+from robustnas.data.provenance import DataRecord
 from tests.data.numbered import NAMES, fill, numbers_in, pixels_of, placed, write
 
 PATTERN = "{name}/{number}.png"
 EDIT = st.tuples(
-    st.sampled_from(["add", "delete", "delete a test picture", "rename", "copy"]), st.integers(0, 99)
+    st.sampled_from(["add", "delete", "delete a test image", "rename", "copy"]), st.integers(0, 99)
 )
 
 
@@ -32,7 +33,7 @@ def test_no_edit_makes_a_training_picture_a_test_picture(tmp_path_factory, count
     trained = {number for number, role in before.items() if role == "train"}
     for step, (edit, choice) in enumerate(edits, start=100):
         tested = [path for path, number in files.items() if before.get(number) == "test"]
-        candidates = tested if edit == "delete a test picture" and tested else list(files)
+        candidates = tested if edit == "delete a test image" and tested else list(files)
         path = candidates[choice % len(candidates)]
         if edit == "add":
             files[write(path.with_stem(str(step)), step)] = step
@@ -101,21 +102,15 @@ def test_hold_out_equals_its_definition():
     assert rest.rows.tolist() == sorted(set(range(400)) - held)
 
 
-def start_run(out, identity, command=None):
-    out.mkdir()
-    (out / "run.json").write_text(json.dumps({"settings": {"data": jsonable(identity)}, "command": command}))
-    return out
-
-
 @pytest.mark.parametrize(("folder", "role"), [("train", "train"), ("val", "validation"), ("test", "test")])
 def test_a_resume_is_refused_if_one_picture_changed(tmp_path, folder, role):
     for start, part in enumerate(("train", "val", "test")):
         fill(tmp_path / "set" / part, PATTERN, range(10 * start, 10 * start + 10))
-    out = start_run(tmp_path / "out", load_data(tmp_path / "set").identity())
-    load_data(tmp_path / "set", out=out)
+    options = {"data": tmp_path / "set", "out": tmp_path / "out"}
+    robustnas.score_archs(["small-resnet"], "params", **options)
     write(next((tmp_path / "set" / folder).rglob("*.png")), 999)
-    with pytest.raises(UsageError, match=rf"the pictures changed.*\({role}\)"):
-        load_data(tmp_path / "set", out=out)
+    with pytest.raises(UsageError, match=rf"the images changed.*\({role}\)"):
+        robustnas.score_archs(["small-resnet"], "params", **options)
 
 
 def test_a_fingerprint_covers_every_image():
@@ -179,36 +174,35 @@ OLD_IDENTITIES = {
 @pytest.mark.parametrize("kind", OLD_IDENTITIES)
 def test_a_folder_of_the_first_release_keeps_its_split(tmp_path, kind):
     root, old = old_layout(tmp_path / "set", kind), OLD_IDENTITIES[kind]
-    out, today = start_run(tmp_path / "out", old), load_data(root)
+    today = load_data(root)
     assert not today.train.matches(old["train"])
     for dataset in (
-        load_data(root, out=out),
-        load_data(today, out=out),
+        load_data(root, reader="1"),
+        load_data(today, reader="1"),
         split_as_trained(today, old["train"]),
     ):
         assert jsonable(dataset.identity()) == old
-    record = DataRecord.of_old_model(out / "model.safetensors")
+    record = DataRecord(reader="1", train_fingerprint=old["train"])
     assert load_for_evaluation(root, [record]).test.matches(old["test"])
 
 
 def test_an_old_model_on_other_pictures(tmp_path):
     root = old_layout(tmp_path / "set", "folders")
-    out = start_run(tmp_path / "out", OLD_IDENTITIES["folders"], f"robustnas run --data {root}")
-    record = DataRecord.of_old_model(out)
+    record = DataRecord(name=str(root), reader="1", train_fingerprint=OLD_IDENTITIES["folders"]["train"])
     assert load_for_evaluation(None, [record]).test.matches(OLD_IDENTITIES["folders"]["test"])
     assert len(load_for_evaluation(fill(tmp_path / "new", PATTERN, range(100, 180)), [record]).test) == 80
     fill(root, PATTERN, range(30, 35))
-    assert "pictures changed" in load_for_evaluation(root, [record]).warnings[-1]
+    assert "images changed" in load_for_evaluation(root, [record]).warnings[-1]
 
 
 @pytest.fixture
-def remembered(tmp_path):
+def cached_in_folder(tmp_path):
     dataset = load_data(fill(tmp_path / "own", PATTERN, range(60)))
     return placed(dataset), [DataRecord(**json.loads(json.dumps(jsonable(DataRecord.of(dataset)))))]
 
 
-def test_a_model_is_evaluated_on_its_own_test_pictures_after_more_are_added(tmp_path, remembered):
-    roles, records = remembered
+def test_a_model_is_evaluated_on_its_own_test_pictures_after_more_are_added(tmp_path, cached_in_folder):
+    roles, records = cached_in_folder
     fill(tmp_path / "own", PATTERN, range(60, 90))
     chosen = load_for_evaluation(None, records, image_size=4)
     old = {number for number in numbers_in(chosen.test) if number < 60}
@@ -216,12 +210,12 @@ def test_a_model_is_evaluated_on_its_own_test_pictures_after_more_are_added(tmp_
     assert (chosen.split, chosen.left_out, len(old) < len(chosen.test) < len(old) + 15) == ("test", 0, True)
 
 
-def test_a_new_folder_is_used_whole_but_for_what_the_model_saw(tmp_path, remembered):
-    roles, records = remembered
+def test_a_new_folder_is_used_whole_but_for_what_the_model_saw(tmp_path, cached_in_folder):
+    roles, records = cached_in_folder
     chosen = load_for_evaluation(fill(tmp_path / "new", "{name}/n{number}.tif", range(40, 120)), records)
     unseen = [number for number in range(40, 120) if roles.get(number, "test") == "test"]
     assert (sorted(numbers_in(chosen.test)), chosen.left_out) == (unseen, 80 - len(unseen))
-    assert f"Left out {chosen.left_out} pictures" in chosen.warnings[0]
+    assert f"Left out {chosen.left_out} images" in chosen.warnings[0]
     first = load_for_evaluation(tmp_path / "new", records, images=30)
     assert numbers_in(first.test) == numbers_in(chosen.test)[:30]
     assert len(load_for_evaluation(tmp_path / "new").test) == 80
@@ -230,16 +224,16 @@ def test_a_new_folder_is_used_whole_but_for_what_the_model_saw(tmp_path, remembe
 
 
 @pytest.mark.parametrize("split", ["train", "validation", "test", "all"])
-def test_a_split_that_is_asked_for(remembered, split):
-    roles, records = remembered
+def test_a_split_that_is_asked_for(cached_in_folder, split):
+    roles, records = cached_in_folder
     for data in (None, load_data(records[0].location)):
         chosen = load_for_evaluation(data, records, split=split)
         assert set(numbers_in(chosen.test)) == {n for n, role in roles.items() if split in (role, "all")}
         assert any("trained on" in text for text in chosen.warnings) == (split in ("train", "all"))
 
 
-def test_nothing_is_measured_on_training_pictures_alone(tmp_path, remembered):
-    roles, records = remembered
+def test_nothing_is_measured_on_training_pictures_alone(tmp_path, cached_in_folder):
+    roles, records = cached_in_folder
     fill(tmp_path / "seen", PATTERN, [number for number, role in roles.items() if role == "train"])
     with pytest.raises(UsageError, match="trained or validated on all"):
         load_for_evaluation(tmp_path / "seen", records)

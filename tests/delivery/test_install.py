@@ -22,8 +22,8 @@ from robustnas.cli.main import main
 from robustnas.networks.native import library
 assert library.__file__.startswith(sys.argv[1]), library.__file__
 print(int(library.native_available()))
-main(["run", "--budget=3", "--cells=1", "--channels=4", "--images=50", "--json",
-      "--recipe=fast:epochs=1:epoch_images=128:validation_images=20"])
+main(["run", "--max-params=3000", "--images=50", "--json",
+      "--recipe=rapid:epochs=1:epoch_images=128:validation_images=20"])
 """
 
 

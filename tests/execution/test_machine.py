@@ -48,7 +48,7 @@ def test_a_gpu_that_cannot_start_is_passed_over_unless_it_was_asked_for(gpus):
 
 def test_workers_go_only_to_gpus_that_start(gpus, monkeypatch):
     gpus(False, True, False, True)
-    monkeypatch.setattr(resources, "device_warning", lambda device: None)
+    monkeypatch.setattr(resources, "device_warnings", lambda device: ())
     given = []
     monkeypatch.setattr(resources, "LocalPool", lambda task, chosen, threads: given.extend(chosen))
     Resources().pool(None, 10)

@@ -13,7 +13,7 @@ from tests.support import ROOT, write_picture
 def test_two_ranks_fetch_once_and_the_follower_leaves_before_the_attacks(tmp_path, server, monkeypatch):
     served, address = server
     for number in range(40):
-        write_picture(tmp_path / f"pictures/{number % 2}/{number}.png", (6 * number, 200 * (number % 2), 0))
+        write_picture(tmp_path / f"images/{number % 2}/{number}.png", (6 * number, 200 * (number % 2), 0))
     archive = Path(shutil.make_archive(served / "pictures", "zip", tmp_path / "pictures"))
     requests = []
     monkeypatch.setattr(
@@ -33,7 +33,7 @@ def test_two_ranks_fetch_once_and_the_follower_leaves_before_the_attacks(tmp_pat
         timeout=400,
     )
     assert done.returncode == 0, done.stderr[-4000:]
-    assert requests == ["GET /pictures.zip HTTP/1.1"]
+    assert requests == ["GET /images.zip HTTP/1.1"]
     assert len(list((tmp_path / "cache").rglob("39.png"))) == 1
     assert json.loads((tmp_path / "seen.json").read_text()) == {"follower": False, "group": False}
     assert json.loads((tmp_path / "run/result.json").read_text())["accuracy"].keys() == {"clean", "pgd-linf"}

@@ -18,7 +18,7 @@ from tests.support import CELL, TINY
 address, checksum, out = sys.argv[1], sys.argv[2], Path(sys.argv[3])
 loading.DOWNLOADS["tiny-imagenet-200"] = (Remote(address, checksum),)
 (out / f"rank {os.environ['RANK']}").write_text(str(os.getpid()))
-job = importlib.import_module("robustnas.jobs.train")
+job = importlib.import_module("robustnas.pipelines.train")
 evaluate = job.evaluate_split
 
 

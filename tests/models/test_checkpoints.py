@@ -8,6 +8,7 @@ import torch
 from torch import nn
 
 from robustnas import UsageError
+from robustnas.core.notices import collecting
 from robustnas.models.checkpoints import Checkpoint
 from robustnas.networks.weights import DamagedFileError, read_tensor_file, write_tensor_file
 from tests.support import same_weights
@@ -33,7 +34,9 @@ def under(prefix, model):
 def loaded(tmp_path, content, key="", model=None, **options):
     torch.save(content, tmp_path / "w.pt", **options)
     model = model or network()
-    return model, Checkpoint.read(f"{tmp_path}/w.pt{key}").load_into(model)
+    with collecting() as notices:
+        Checkpoint.read(f"{tmp_path}/w.pt{key}").load_into(model)
+    return model, notices
 
 
 @pytest.mark.parametrize(

@@ -18,7 +18,7 @@ CHANNEL_MEANS = (
 
 @pytest.fixture
 def colours(tmp_path):
-    """A model whose output k is channel k, and pictures whose folders torchvision would put in that order."""
+    """A model whose output k is channel k, and images whose folders torchvision would put in that order."""
     (tmp_path / "net.py").write_text(CHANNEL_MEANS)
     for channel, name in enumerate(["Bee", "Cat", "ant"]):
         for index in range(4):

@@ -193,7 +193,7 @@ def test_init_keeps_the_weights_of_shared_classes_in_a_new_head(trained, tmp_pat
 
 
 def test_a_run_without_init_starts_afresh_and_says_so(trained, data, tmp_path):
-    result = robustnas.train(trained, data=data, out=tmp_path, lr=1e-9, epochs=1)
+    result = robustnas.train(trained, data=data, out=tmp_path, recipe="fast", lr=1e-9, epochs=1)
     assert any("afresh" in text for text in result.warnings)
     fresh = robustnas.build(result, classes=4, image_shape=(3, 8, 8), cells=1, channels=4)
     torch.testing.assert_close(next(result.network.parameters()), next(fresh.parameters()))

@@ -84,12 +84,12 @@ def test_the_warning_names_the_device_and_is_worked_out_once(monkeypatch):
 
     monkeypatch.setattr(device_check, "fault_of", fault_of)
     try:
-        assert device_check.device_warning(torch.device("cpu")) is None
+        assert device_check.device_warnings(torch.device("cpu")) == ()
         for _ in range(2):
-            assert "cuda:7 disagrees with the CPU on SiLU (logits off" in device_check.device_warning(device)
+            assert "cuda:7 disagrees with the CPU on SiLU (logits off" in device_check.device_warnings(device)
         assert calls == list(device_check.CASES)
     finally:
-        device_check.device_warning.cache_clear()
+        device_check.device_warnings.cache_clear()
 
 
 def test_every_operation_but_noise_has_a_case():

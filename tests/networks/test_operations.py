@@ -11,10 +11,10 @@ from torch.utils.flop_counter import FlopCounterMode
 import robustnas
 from robustnas import GraphBuilder, Network, UsageError
 from robustnas.core.isolation import seeded
+from robustnas.networks.backends import training_passes
 from robustnas.networks.folded import FoldedNetwork
 from robustnas.networks.frozen import fastest
 from robustnas.networks.graph import Layer
-from robustnas.networks.stepping import training_passes
 from tests.networks.random_graphs import Drawing, Gated, Softsign
 
 SEEDS = range(150)

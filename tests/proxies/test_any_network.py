@@ -11,8 +11,7 @@ from robustnas import Skeleton, UsageError
 from robustnas.core.isolation import seeded
 from robustnas.proxies.base import PROXIES, Subject
 from robustnas.proxies.default import default_warnings
-from robustnas.proxies.outside import subject_for
-from robustnas.proxies.scoring import score_all
+from robustnas.proxies.scoring import score_all, subject_for
 from robustnas.spaces.catalogue import graph_of, tidy_arch
 from robustnas.spaces.residual import Residual
 from tests.support import patterned, same_weights

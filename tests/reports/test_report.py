@@ -27,7 +27,9 @@ def words(page):
 def test_a_run_s_page_is_whole_self_contained_and_safe(tmp_path):
     data = write_npz(tmp_path / "data")
     (data / "classes.txt").write_text(f"{HOSTILE}\n$x^$\n猫\nd\n", "utf-8")
-    result = robustnas.run(data=data, out=tmp_path / "<img src=x>", budget=20, epochs=2, **TINY)
+    result = robustnas.run(
+        data=data, out=tmp_path / "<img src=x>", method="proxy", budget=20, epochs=2, **TINY
+    )
     page = result.report.read_text("utf-8")
     assert figure_names(page) == {
         *("accuracy under attack", "accuracy against eps 1", "accuracy by class", "confusion matrix"),

@@ -3,10 +3,10 @@ import csv
 import pytest
 
 import robustnas
-from robustnas.comparing.results import t_interval
 from robustnas.core.files import jsonable
-from robustnas.reports.delivery import baseline_text, race_table
+from robustnas.pipelines.compare.results import t_interval
 from robustnas.reports.formats import comma_separated, latex, markdown
+from robustnas.reports.run import baseline_text, race_table
 from robustnas.reports.table import Column, Estimate, Table, percentages
 from robustnas.reports.terminal import evaluation_lines, search_explanation
 

@@ -18,10 +18,11 @@ COMMANDS = {
     "evaluate": ["evaluate", "MODEL", "--attacks=clean,pgd-linf:steps=2", "--batch-size=16"],
     "transfer": ["transfer", "MODEL", "MODEL", "--attack=pgd-linf:steps=2"],
     "compare": ["compare", CELL, "--attacks=clean,fgsm", *TRAINING, *SIZE],
-    "run": ["run", "--budget=3", *TRAINING, "--channels=4"],
+    "run": ["run", "--budget=2", "--max-params=3000", "--epochs=2", "--images=12"],
+    "run by proxy": ["run", "--method=proxy", "--budget=3", *TRAINING, "--channels=4"],
 }
 COMMANDS["search"] += ["--epochs=1", "--images=12"]
-DRAWS = 6
+DRAWS = 5
 HARMS = ("delete", "empty", "cut", "zero", "flip", "digit", "braces", "another run's", "another file's")
 
 

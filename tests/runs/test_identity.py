@@ -27,20 +27,19 @@ def refusal(path, settings, **options):
     ("change", "cause"),
     [
         ({}, None),
-        ({"minutes": None, "baseline": False, "seeds": 1}, None),
+        ({"minutes": None}, None),
         ({"data": {"train": "abc", "validation": "def"}}, None),
         ({"minutes": 5}, "minutes is not set there and '5' now"),
-        ({"seeds": 3}, "seeds is '1' there and '3' now"),
-        ({"strategy": ["bayes", Tuning(added=3)]}, "strategy.added is '2' there and '3' now"),
-        ({"strategy": ["random", Tuning()]}, "strategy is 'bayes' there and 'random' now"),
-        ({"data": {"train": "abd"}}, "the pictures changed (train)"),
+        ({"strategy": ["mine", Tuning(added=3)]}, "strategy.added is '2' there and '3' now"),
+        ({"strategy": ["random", Tuning()]}, "strategy is 'mine' there and 'random' now"),
+        ({"data": {"train": "abd"}}, "the images changed, or their labels (train)"),
         ({"eps": 4 / 255}, "eps is '8/255' there and '4/255' now"),
     ],
 )
-def test_a_setting_that_an_old_folder_lacks_must_be_at_its_old_default(tmp_path, change, cause):
-    old = {"strategy": ["bayes", {"batch": 1}], "data": {"train": "abc"}, "eps": 8 / 255}
+def test_a_setting_that_a_folder_lacks_must_be_at_its_default(tmp_path, change, cause):
+    old = {"strategy": ["mine", {"batch": 1}], "data": {"train": "abc"}, "eps": 8 / 255}
     (tmp_path / "run.json").write_text(json.dumps({"format": 1, "kind": "search", "settings": old}))
-    message = refusal(tmp_path, old | {"strategy": ["bayes", Tuning()]} | change, old_defaults={"seeds": 1})
+    message = refusal(tmp_path, old | {"strategy": ["mine", Tuning()]} | change)
     assert message is None if cause is None else cause in message
 
 

@@ -9,27 +9,22 @@ from robustnas import MeasurementError, UsageError
 from robustnas.core.failures import Lost, blames_machine, failure_cause
 from robustnas.runs.folder import open_run
 from robustnas.runs.journal import Journal
-from robustnas.runs.journalled import JournalledMap, check_types, in_turn
+from robustnas.runs.journalled import JournalledMap, in_turn
 
 
 @dataclass
 class Square:
+    n: int
     value: float | None = None
     failure: str | None = None
 
 
 class Squares(JournalledMap):
-    def write(self, item, value):
-        return {"n": item, **vars(value)}
-
-    def read(self, record):
-        return record.pop("n"), Square(**check_types(Square, record))
-
-    def failures(self, value):
-        return [value.failure]
+    def __init__(self, journal):
+        super().__init__(journal, Square, lambda square: square.n)
 
     def failed(self, item, cause):
-        return Square(failure=cause)
+        return Square(item, failure=cause)
 
 
 def squares(journal, items, faults=None):
@@ -40,8 +35,8 @@ def squares(journal, items, faults=None):
         computed.append(n)
         fault = (faults or {}).get(n)
         if isinstance(fault, Exception):
-            return Square(failure=failure_cause(fault))
-        return fault or Square(n * n)
+            return Square(n, failure=failure_cause(fault))
+        return fault or Square(n, n * n)
 
     results = Squares(journal)
     results.map(items, in_turn(square))
@@ -79,15 +74,16 @@ def test_a_machines_failure_is_tried_again_and_a_candidates_is_not(tmp_path):
         "its worker was lost on every attempt: the node died",
     ],
 )
-def test_the_first_releases_machine_failures_are_tried_again(tmp_path, cause):
-    records = [{"n": 2, "value": None, "failure": cause}, {"n": 3, "value": 9, "failure": None}]
-    (tmp_path / "journal.jsonl").write_text("".join(json.dumps(record) + "\n" for record in records))
+def test_a_machines_failure_is_known_by_its_text(tmp_path, cause):
+    for record in (Square(2, failure=cause), Square(3, 9)):
+        Journal(tmp_path).append(record)
     assert squares(Journal(tmp_path), [2, 3]) == ([4, 9], [2], 0)
 
 
-@pytest.mark.parametrize("line", ["{}", "[]", '{"n": 3, "value": "x"}', '{"value": 9}', '{"n": 3, "odd": 1}'])
-def test_a_malformed_record_is_refused_by_its_line(tmp_path, line):
-    (tmp_path / "journal.jsonl").write_text(f'{{"n": 2, "value": 4}}\n{line}\n')
+@pytest.mark.parametrize("record", [{"n": 3, "value": "x"}, {"value": 9}])
+def test_a_malformed_record_is_refused_by_its_line(tmp_path, record):
+    for each in (Square(2, 4), record):
+        Journal(tmp_path).append(each)
     with pytest.raises(UsageError, match=r"journal\.jsonl, line 2, is damaged"):
         Squares(Journal(tmp_path))
 
@@ -111,7 +107,7 @@ def test_figures_of_other_weights_are_set_aside(tmp_path):
     squares(Journal(tmp_path, source="first"), [2])
     assert squares(Journal(tmp_path, source="first"), [2])[1] == []
     assert squares(Journal(tmp_path, source="second"), [2])[1] == [2]
-    assert len(list(Journal(tmp_path).records())) == 1
+    assert len(list(Journal(tmp_path).read(Square))) == 1
     assert json.loads((tmp_path / "journal.jsonl.stale").read_text())["source"] == "first"
 
 
@@ -120,7 +116,7 @@ def test_a_plug_ins_traceback_is_kept_and_shown_once(tmp_path, monkeypatch):
         try:
             return {}[n]
         except KeyError as error:
-            return Square(failure=pickle.loads(pickle.dumps(failure_cause(error))))
+            return Square(n, failure=pickle.loads(pickle.dumps(failure_cause(error))))
 
     shown = []
     monkeypatch.setattr("robustnas.runs.journalled.log.warning", lambda text, trace: shown.append(trace))

@@ -11,7 +11,7 @@ from robustnas import Skeleton, UsageError
 from robustnas.proxies.default import default_for
 from robustnas.spaces.base import SPACES
 from robustnas.spaces.catalogue import cost_of, tidy_arch
-from robustnas.spaces.configured import travelling
+from robustnas.spaces.configured import with_settings_in_text
 
 pytestmark = pytest.mark.usefixtures("own_registry")
 SKELETON = Skeleton(4, (3, 8, 8))
@@ -76,14 +76,14 @@ def test_a_setting_reaches_the_graph_the_workers_the_model_file_and_load(tmp_pat
 
 def test_settings_that_only_narrow_the_choices_leave_texts_alone():
     chain = define_chain()
-    assert travelling(chain(), SKELETON) == chain()
-    assert travelling(chain(kernels=(3, 7)), SKELETON).decode((7,)) == "chain-7"
+    assert with_settings_in_text(chain(), SKELETON) == chain()
+    assert with_settings_in_text(chain(kernels=(3, 7)), SKELETON).decode((7,)) == "chain-7"
 
 
 @pytest.mark.parametrize("settings", [{"kernels": (3,)}, {"note": "a:b @ {c}"}, {"note": " padded "}])
 def test_settings_that_the_short_form_cannot_hold_travel_too(settings):
     space = define_chain()(width=5, **settings)
-    arch = travelling(space, SKELETON).decode((3,))
+    arch = with_settings_in_text(space, SKELETON).decode((3,))
     assert tidy_arch(arch) == arch
     assert robustnas.spaces.catalogue.space_of(arch).space == space
     assert cost_of(arch, SKELETON).params == params(5, 3)
@@ -96,7 +96,9 @@ def test_a_required_setting_troubles_no_other_space():
     del SPACES._classes["chain"]
     robustnas.register_space("a-chain")(Strict)
     assert robustnas.build("darts_v2", cells=1, channels=2)(torch.zeros(2, 3, 32, 32)).shape == (2, 10)
-    assert cost_of(travelling(Strict(width=6), SKELETON).decode((1,)), SKELETON).params == params(6, 1)
+    assert cost_of(with_settings_in_text(Strict(width=6), SKELETON).decode((1,)), SKELETON).params == params(
+        6, 1
+    )
     with pytest.raises(UsageError, match="TEXT @ NAME:key=value"):
         robustnas.build("chain-1")
 

@@ -5,6 +5,7 @@ import torch
 import robustnas
 from robustnas import UsageError
 from robustnas.core.isolation import seeded
+from robustnas.core.notices import collecting
 from robustnas.networks.network import Network
 from robustnas.spaces.base import SPACES, Skeleton
 from robustnas.spaces.catalogue import check_sizes, cost_of, tidy_arch
@@ -133,13 +134,19 @@ def test_shrinking_lands_just_under_a_limit(cost, most):
 
 def test_sizes_that_would_do_nothing_are_refused():
     darts, wrn = tidy_arch("darts_v2"), tidy_arch("wrn-28-10")
-    assert check_sizes([darts], 3, 4) == check_sizes(["small-resnet", wrn], None, 4) == []
+
+    def warnings_of(*given):
+        with collecting() as notices:
+            check_sizes(*given)
+        return notices.warnings
+
+    assert warnings_of([darts], 3, 4) == warnings_of(["small-resnet", wrn], None, 4) == []
     for archs, cells, channels in ((["resnet18"], None, 4), ([wrn], 3, None), ([str(Residual())], None, 16)):
         with pytest.raises(UsageError, match="has no effect"):
             check_sizes(archs, cells, channels)
-    (warning,) = check_sizes([darts, "resnet18"], None, 4)
+    (warning,) = warnings_of([darts, "resnet18"], None, 4)
     assert "resnet18" in warning
-    (warning,) = check_sizes([wrn], 3, 4)
+    (warning,) = warnings_of([wrn], 3, 4)
     assert warning.startswith("--cells has no effect")
 
 

@@ -4,7 +4,7 @@ import torch
 
 import robustnas
 from robustnas import Skeleton, UsageError
-from robustnas.networks.stepping import training_passes
+from robustnas.networks.backends import training_passes
 from robustnas.reports.diagrams import diagrams_of, stages_of
 from robustnas.reports.style import figure_bytes
 from robustnas.spaces.base import SPACES

@@ -23,7 +23,7 @@ from robustnas.training.ranks import Ranks
 from robustnas.training.recipes import load_recipe
 from robustnas.training.resolution import at_working_resolution
 from robustnas.training.selection import keeps_epoch
-from robustnas.training.sizing import settled
+from robustnas.training.sizing import resolve_auto
 from robustnas.training.validation import Validator, Verdict
 from tests.support import patterned, same_weights
 
@@ -41,7 +41,7 @@ def our_step(recipe, done):
     model, (images, labels) = plain_module(), patterned(16)
     images = images.double()
     with seeded(0):
-        learner = Learner(model, recipe, Objective(recipe, 3), Ranks(torch.device("cpu")), images)
+        learner = Learner(model, recipe, Objective(recipe, (3, 8, 8)), Ranks(torch.device("cpu")), images)
     with seeded(1):
         learner.step(images, labels, done, 10**9)
     return learner, images, labels
@@ -82,7 +82,7 @@ def test_generalised_cross_entropy_goes_easier_on_a_rare_class_than_its_paper():
 def test_rapid_moves_from_the_cross_entropy_to_the_generalised_one():
     def logit_gradient(recipe, done):
         logits = torch.linspace(-2, 3, 12).sin().view(4, 3).requires_grad_()
-        loss = Objective(load_recipe(recipe), 3).loss(
+        loss = Objective(load_recipe(recipe), (3, 8, 8)).loss(
             nn.Identity(), logits, logits, torch.arange(4) % 3, False, done
         )
         return torch.autograd.grad(loss, logits)[0]
@@ -175,7 +175,7 @@ def test_sampling_evens_the_classes_and_wastes_no_image():
 
 def test_augmentation_grows_as_the_set_shrinks():
     recipe = load_recipe("rapid:epochs=10:epoch_images=30000")
-    strengths = [settled(recipe, size).cutmix for size in (1_000_000, 3_000, 500)]
+    strengths = [resolve_auto(recipe, size).cutmix for size in (1_000_000, 3_000, 500)]
     assert 0 == strengths[0] < strengths[1] < strengths[2] <= 1
 
 

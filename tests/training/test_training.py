@@ -68,14 +68,16 @@ def test_a_pgd_step_equals_the_plain_loop():
             plain, torch.optim.SGD(plain.parameters(), 0.1, 0.9, weight_decay=1e-4), images.double(), labels
         )
     with seeded(0):
-        learner = Learner(ours, recipe, Objective(recipe, 3), Ranks(torch.device("cpu")), images.double())
+        learner = Learner(
+            ours, recipe, Objective(recipe, (3, 8, 8)), Ranks(torch.device("cpu")), images.double()
+        )
         learner.step(images.double(), labels, 0.1, 0)
     torch.testing.assert_close(ours.state_dict(), plain.state_dict())
 
 
 def test_trades_and_the_worst_of_several_threats(classifier):
     model, images, labels = classifier()
-    trades = Objective(load_recipe("trades"), 3)
+    trades = Objective(load_recipe("trades"), (3, 8, 8))
     attacked = trades.attacked(model, images, labels)
     clean, moved = model(images).softmax(1), model(attacked).softmax(1)
     divergence = (clean * (clean / moved).log()).sum(1).mean()
@@ -84,9 +86,9 @@ def test_trades_and_the_worst_of_several_threats(classifier):
         F.cross_entropy(model(images), labels) + 6 * divergence,
     )
     assert divergence > 0.01
-    worst = Objective(load_recipe("multi:combine=worst", threats=["fgsm:eps=1/255", "fgsm"]), 3).attacked(
-        model, images, labels
-    )
+    worst = Objective(
+        load_recipe("multi:combine=worst", threats=["fgsm:eps=1/255", "fgsm"]), (3, 8, 8)
+    ).attacked(model, images, labels)
     assert ((worst - images).flatten(1).abs().amax(1) > 7 / 255).all()
 
 

@@ -11,8 +11,9 @@ from torch import Tensor, nn
 from robustnas.attacks.base import per_image
 from robustnas.core.errors import RobustNASError, UsageError, first_line
 from robustnas.core.failures import is_machine_error
-from robustnas.core.isolation import call_for_logits, placement, seeded
+from robustnas.core.isolation import placement, seeded
 from robustnas.networks.frozen import Classifier, frozen
+from robustnas.networks.logits import call_for_logits
 from robustnas.networks.network import Network
 
 

@@ -121,12 +121,9 @@ class Attack(Settings, abc.ABC):
     def run(self, target: Target) -> Attacked:
         """Attack `target.images`. Return the new images, and which of them are still classified rightly."""
 
-    def applies_to(self, channels: int) -> bool:
-        return channels == 3 or not self.needs_colour
-
     def why_not_applicable(self, image_shape: tuple[int, ...]) -> str | None:
         """None if it can run on images of this C×H×W shape."""
-        if self.applies_to(image_shape[0]):
+        if image_shape[0] == 3 or not self.needs_colour:
             return None
         return f"the images have {image_shape[0]} channel{'' if image_shape[0] == 1 else 's'}"
 

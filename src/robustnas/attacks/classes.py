@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from robustnas.attacks.statistics import Flags, balanced_accuracy, wilson_interval
-from robustnas.core.errors import UsageError, some
+from robustnas.core.errors import UsageError, format_list
 
 MOST_CONFUSION_CLASSES = 1000
 CHECK_THE_MODEL = (
@@ -87,7 +87,8 @@ class Predictions:
             if many_images or counts[label] >= _ENOUGH_FOR_A_CLASS
         ]
         if unnamed:
-            yield f"The model never names the {'class' if len(unnamed) == 1 else 'classes'} {some(unnamed)}."
+            noun = "class" if len(unnamed) == 1 else "classes"
+            yield f"The model never predicts the {noun} {format_list(unnamed)}."
 
     def _output_warnings(self) -> Iterator[str]:
         if self.given_names is not None:
@@ -104,7 +105,7 @@ class Predictions:
             )
 
     def _near_chance(self) -> bool:
-        """Whether the lead over the commonest class is slight, or could be the luck of the images."""
+        """Whether the lead over the most common class is slight, or could be the luck of the images."""
         right, total, chance = int((self.predicted == self.labels).sum()), len(self.labels), self.chance()
         errors_saved = (right / total - chance) / (1 - chance)
         slight = errors_saved < 0.1 and right / total < 1.25 * chance
@@ -115,7 +116,7 @@ class Predictions:
         verdict = "no better" if right.sum() <= counts.max() else "hardly better"
         return (
             f"The model is {verdict} than chance: its {self.seen} accuracy is {right.mean():.1%}, and always "
-            f"naming the commonest class, {self.names[counts.argmax()]!r} ({counts.max():,} of "
+            f"naming the most common class, {self.names[counts.argmax()]!r} ({counts.max():,} of "
             f"{len(right):,} images), gives {self.chance():.1%}. Its balanced accuracy is "
             f"{balanced_accuracy(right, self.labels):.1%}, against {1 / np.count_nonzero(counts):.1%}."
         )

@@ -118,8 +118,8 @@ class Composite(GradientAttack):
         "linf",
     )
 
-    def applies_to(self, channels: int) -> bool:
-        return bool(self._ascents(channels))
+    def why_not_applicable(self, image_shape: tuple[int, ...]) -> str | None:
+        return None if self._ascents(image_shape[0]) else "all its parts need colour images"
 
     def is_linf(self) -> bool:
         return "linf" in self.parts

@@ -14,15 +14,15 @@ from robustnas.attacks.classes import Predictions
 from robustnas.attacks.gradient import GradientAttack
 from robustnas.attacks.masking import result_warnings
 from robustnas.attacks.scaling import rescaled_for
-from robustnas.attacks.statistics import Flags, balanced_accuracy, from_bits
-from robustnas.attacks.statistics import wilson_interval as wilson_interval
+from robustnas.attacks.statistics import Flags, balanced_accuracy, from_bits, wilson_interval
 from robustnas.core.devices import in_chunks
 from robustnas.core.errors import MeasurementError, unknown
-from robustnas.core.isolation import check_logits, seeded
+from robustnas.core.isolation import seeded
 from robustnas.core.results import Result
 from robustnas.core.seeds import derive_seed
 from robustnas.core.version import versions
 from robustnas.networks.frozen import Classifier
+from robustnas.networks.logits import check_logits
 
 
 @dataclass(frozen=True)
@@ -50,8 +50,6 @@ class Evaluation(Result):
     hrs: dict[str, float]
     """For each attack, the harmonic mean of its accuracy and the clean accuracy."""
     not_applicable: list[str]
-    notes: list[str]
-    warnings: list[str]
     settings: dict[str, dict[str, Any]]
     seed: int
     versions: dict[str, str]
@@ -60,7 +58,7 @@ class Evaluation(Result):
     class_counts: dict[str, int] = field(default_factory=dict)
     """How many of the evaluated images each class has."""
     chance: float | None = None
-    """The accuracy of always naming the commonest class, which no attack can lower."""
+    """The accuracy of always predicting the most common class, which no attack can lower."""
     per_class: dict[str, dict[str, float | None]] = field(default_factory=dict)
     """Attack to class to accuracy. None for a class without images."""
     balanced: dict[str, float] = field(default_factory=dict)

@@ -1,4 +1,4 @@
-"""Builds a command from its options: parse, call the job, print."""
+"""Builds a command from its options: parse, call its function, print."""
 
 import importlib
 import inspect
@@ -13,8 +13,8 @@ from typing import Any
 import typer
 
 import robustnas
-from robustnas.options.base import Option, Options, declared
-from robustnas.options.groups import EveryCommand
+from robustnas.commands.groups import EveryCommand
+from robustnas.commands.options import Option, Options, declared
 
 
 def add_command(app: typer.Typer, options: type[Options]) -> None:
@@ -53,7 +53,7 @@ def _parameter(each: Option, options: type[Options]) -> inspect.Parameter:
 def _config_reader(options: type[Options]) -> Callable[[typer.Context, str | None], None]:
     def read(context: typer.Context, file: str | None) -> None:
         if file is not None:
-            from robustnas.options.config import read_config
+            from robustnas.commands.config import read_config
 
             context.default_map = read_config(Path(file), options)
 
@@ -82,5 +82,7 @@ def _perform(options: type[Options], values: dict[str, Any]) -> None:
     if as_json:
         print(json.dumps(result, allow_nan=False))
     else:
-        module = importlib.import_module(options.__module__.replace(".options.", ".cli.summaries."))
+        module = importlib.import_module(
+            options.__module__.replace(".commands.", ".cli.summaries.").removesuffix("_options")
+        )
         print("\n".join(module.summary(result, **display)))

@@ -9,10 +9,10 @@ from typing import Annotated, NoReturn
 import typer
 
 from robustnas.cli.commands import add_command
+from robustnas.commands.catalogue import COMMANDS
 from robustnas.core.errors import RobustNASError, UsageError
 from robustnas.core.failures import is_machine_error, machine_advice
 from robustnas.core.version import VERSION
-from robustnas.options.commands import COMMANDS
 
 app = typer.Typer(
     help="Find, train, attack and export neural networks that stand up to adversarial attack.",

@@ -5,9 +5,9 @@ import sys
 from collections.abc import Iterator
 from dataclasses import MISSING
 
-from robustnas.options.base import Option, Options, declared
-from robustnas.options.commands import COMMANDS
-from robustnas.options.groups import EveryCommand
+from robustnas.commands.catalogue import COMMANDS
+from robustnas.commands.groups import EveryCommand
+from robustnas.commands.options import Option, Options, declared
 
 _INTRODUCTION = """# Reference
 

@@ -8,7 +8,6 @@ from typing import TypeVar
 
 import torch
 
-from robustnas.core.containers import core_count as core_count
 from robustnas.core.errors import UsageError, excerpt, first_line
 from robustnas.core.failures import is_out_of_memory
 from robustnas.core.progress import log

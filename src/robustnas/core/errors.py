@@ -34,7 +34,7 @@ def first_line(error: BaseException) -> str:
     return lines[0][:300] if lines else type(error).__name__
 
 
-def some(items: Iterable[object], most: int = 5) -> str:
+def format_list(items: Iterable[object], most: int = 5) -> str:
     """The first few items, and how many more there are."""
     names = [str(item) for item in items]
     rest = f" and {len(names) - most} more" if len(names) > most else ""
@@ -45,7 +45,9 @@ def unknown(kind: str, name: object, known: Iterable[str]) -> UsageError:
     choices = list(known)
     close = difflib.get_close_matches(str(name)[:100].lower(), choices, n=1)
     hint = f" Did you mean {close[0]!r}?" if close else ""
-    return UsageError(f"Unknown {kind} {excerpt(name)}.{hint} Choose from: {some(choices, 60) or 'none'}.")
+    return UsageError(
+        f"Unknown {kind} {excerpt(name)}.{hint} Choose from: {format_list(choices, 60) or 'none'}."
+    )
 
 
 def check_range(name: str, value: float | None, low: float, high: float) -> None:

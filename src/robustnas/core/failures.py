@@ -8,9 +8,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from robustnas.core.errors import MeasurementError, RobustNASError, UsageError, first_line
+from robustnas.core.notices import warn
 
 _MACHINE = "the machine failed: "
-# Release 0.1 recorded only the exception's name and first line, so its causes are known by their text.
+# PyTorch tells these apart from other RuntimeErrors only by their text.
 _OUT_OF_MEMORY = re.compile(
     r"\w*MemoryError\b|\w*Error: .*(out of memory|can't allocate memory|not enough memory|bad_alloc"
     r"|ALLOC_FAILED|Cannot allocate memory)"
@@ -107,11 +108,10 @@ def machine_advice(error: BaseException) -> str:
     )
 
 
-def incomplete_warnings(count: int) -> list[str]:
-    """What a result says when the machine kept `count` of its candidates from being measured."""
-    if not count:
-        return []
-    return [
-        f"The ranking is incomplete: {count} could not be measured because memory, a worker or a device "
-        "failed. Repeat the command with the same --out, and perhaps fewer --workers, to try them again."
-    ]
+def warn_if_incomplete(unmeasured: int) -> None:
+    """`unmeasured` counts the candidates that the machine kept from being measured."""
+    if unmeasured:
+        warn(
+            f"The ranking is incomplete: {unmeasured} could not be measured because memory, a worker or a "
+            "device failed. Repeat the command with the same --out, and perhaps fewer --workers, to retry."
+        )

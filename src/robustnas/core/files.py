@@ -1,19 +1,21 @@
 """Writing files so that a crash never leaves half of one, and JSON without NaN."""
 
 import dataclasses
+import functools
 import json
 import math
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import platformdirs
-from pydantic import BaseModel
+from pydantic import BaseModel, TypeAdapter, ValidationError
 
 PARTIAL_PREFIX = ".partial-"
+Value = TypeVar("Value")
 
 
 def cache_folder() -> Path:
@@ -58,6 +60,25 @@ def jsonable(value: Any) -> Any:
     if isinstance(value, float) and not math.isfinite(value):
         return None
     return str(value) if isinstance(value, Path) else value
+
+
+def from_json(kind: type[Value], content: Any) -> Value:
+    """The inverse of `jsonable`, for a dataclass. Raises ValueError if `content` does not have its form."""
+    adapter: TypeAdapter[Value] = _adapter(kind)  # type: ignore[arg-type]
+    try:
+        return adapter.validate_python(content)
+    except ValidationError as error:
+        for fault in error.errors():
+            if fault["type"] != "float_type" or fault["input"] is not None:
+                raise
+            *parents, last = fault["loc"]
+            functools.reduce(lambda inner, key: inner[key], parents, content)[last] = math.nan
+    return adapter.validate_python(content)
+
+
+@functools.cache
+def _adapter(kind: type) -> TypeAdapter[Any]:
+    return TypeAdapter(kind)
 
 
 def write_json(path: Path, value: object) -> None:

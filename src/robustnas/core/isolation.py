@@ -3,7 +3,7 @@
 import itertools
 import random
 import threading
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 import numpy as np
@@ -14,7 +14,6 @@ from robustnas.core.errors import UsageError
 
 # The global generators and a model's modes are shared by all threads, so threads take turns with them.
 _SHARED_STATE = threading.RLock()
-_LOGIT_KEYS = ("logits", "logit", "out", "output", "scores")
 
 
 @contextmanager
@@ -121,74 +120,8 @@ def check_batch(images: Tensor, labels: Tensor) -> None:
         )
     if labels.shape != images.shape[:1] or labels.is_floating_point():
         raise UsageError(
-            f"Labels must be {len(images)} integers, one an image, but are {labels.dtype} "
+            f"Labels must be {len(images)} integers, one per image, but are {labels.dtype} "
             f"shaped {tuple(labels.shape)}."
         )
     if int(labels.min()) < 0:
         raise UsageError(f"Labels must count from 0, but one is {int(labels.min())}.")
-
-
-def logits_of(output: object) -> Tensor:
-    """The logits in what a model returned: a tensor, a tuple, a dict, or an object with `logits`.
-
-    Of several matrices, one with a usual name is taken, or else the first.
-    """
-    if isinstance(output, Tensor):
-        return output
-    named = (
-        output if isinstance(output, Mapping) else {key: getattr(output, key, None) for key in _LOGIT_KEYS}
-    )
-    for key in _LOGIT_KEYS:
-        if isinstance(found := named.get(key), Tensor):
-            return found
-    parts = (
-        output.values() if isinstance(output, Mapping) else output if isinstance(output, tuple | list) else ()
-    )
-    for part in parts:
-        if isinstance(part, Tensor) and part.ndim == 2:
-            return part
-    raise UsageError(
-        f"The model returned {type(output).__name__}, with no logits in it. Return a tensor shaped "
-        "images×classes: alone, first in a tuple, or under the name `logits`."
-    )
-
-
-def call_for_logits(
-    model: Callable[[Tensor], object], images: Tensor, dtype: torch.dtype | None = None
-) -> Tensor:
-    """Anyone's model as a function from images to logits in the images' type, gradients included.
-
-    The model gets a contiguous copy in `dtype`, which it may change in place. One that fails on a single
-    image, as after a bare squeeze(), gets that image twice.
-    """
-
-    def forward(batch: Tensor) -> Tensor:
-        logits = logits_of(
-            model(batch.to(dtype or batch.dtype, memory_format=torch.contiguous_format, copy=True))
-        )
-        return logits.flatten(1) if logits.shape[2:] == (1, 1) else logits  # a convolutional head
-
-    if len(images) != 1:
-        return forward(images).to(images.dtype)
-    try:
-        logits = forward(images)
-        if logits.ndim == 2 and len(logits) == 1:
-            return logits.to(images.dtype)
-    except torch.OutOfMemoryError:
-        raise
-    except Exception:  # any other fault recurs below
-        pass
-    return forward(torch.cat([images, images]))[:1].to(images.dtype)
-
-
-def check_logits(logits: object, labels: Tensor) -> Tensor:
-    """Refuse a model whose output is not a row of logits for each of these labels."""
-    if not isinstance(logits, Tensor) or logits.ndim != 2 or len(logits) != len(labels):
-        found = tuple(logits.shape) if isinstance(logits, Tensor) else type(logits).__name__
-        raise UsageError(f"The model must return logits shaped {len(labels)}×classes, but returned {found}.")
-    if logits.shape[1] < 2 or int(labels.max()) >= logits.shape[1]:
-        raise UsageError(
-            f"The model has {logits.shape[1]} outputs, but the labels go up to {int(labels.max())}. "
-            "It needs one logit a class, and at least two."
-        )
-    return logits

@@ -35,7 +35,7 @@ def run_plugin_file(path: Path) -> None:
         ]
         where = f", line {lines[-1]}" if lines else ""
         cause = f"{type(error).__name__}: {first_line(error).rstrip('.')}"
-        raise UsageError(f"The plug-in {path}{where}, failed to load: {cause}. Mend it.") from error
+        raise UsageError(f"The plug-in {path}{where}, failed to load: {cause}. Fix it.") from error
     cloudpickle.register_pickle_by_value(module)
     LOADED[path] = module
 

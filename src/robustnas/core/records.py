@@ -3,8 +3,8 @@
 import bisect
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, field, replace
-from typing import Any, Literal
+from dataclasses import dataclass, field, replace
+from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -37,27 +37,16 @@ class Outcome:
     seconds: float = 0.0
     passes: int = 0
     """Images sent forward plus images sent backward, where the evaluator counts them."""
+    status: Status = field(init=False, default="scored")
 
-    @classmethod
-    def from_record(cls, record: dict[str, Any]) -> "Outcome":
-        return cls(**{key: value for key, value in record.items() if key != "status"})
-
-    def record(self) -> dict[str, Any]:
-        """Its line in a journal."""
-        return {"status": self.status, **asdict(self)}
-
-    @property
-    def status(self) -> Status:
-        if self.failure is not None:
-            return "failed"
-        return "bounded" if self.fidelity == "bound" else "scored"
+    def __post_init__(self) -> None:
+        status = "failed" if self.failure is not None else "bounded" if self.fidelity == "bound" else "scored"
+        object.__setattr__(self, "status", status)
 
     @property
     def sort_score(self) -> float:
         """The score, or −∞ without one. It is for ordering only."""
         return -math.inf if self.score is None else self.score
-
-    merit = sort_score  # its name in release 0.1
 
 
 def best_first(outcomes: list[Outcome]) -> list[Outcome]:

@@ -167,7 +167,7 @@ class Registry(Generic[Component]):
             except Exception as error:
                 raise UsageError(
                     f"The {self.kind} plug-in {entry.value!r} failed to load: {first_line(error)}. "
-                    "Mend or uninstall it."
+                    "Fix or uninstall it."
                 ) from error
 
 

@@ -12,8 +12,14 @@ if TYPE_CHECKING:
 _LONGEST_VALUE, _LONGEST_REPR = 170, 700
 
 
+@dataclasses.dataclass(frozen=True, kw_only=True, repr=False)
 class Result:
     """Base of the result dataclasses. Their fields are the command's JSON keys."""
+
+    warnings: list[str] = dataclasses.field(default_factory=list)
+    """Whatever may make a figure misleading."""
+    notes: list[str] = dataclasses.field(default_factory=list)
+    """How the figures were obtained."""
 
     def __init_subclass__(cls) -> None:
         # `dataclass` writes a repr of every field, unless the class itself has one.
@@ -23,7 +29,7 @@ class Result:
     def __repr__(self) -> str:
         """The leading fields, with each long one cut down to its size."""
         shown: list[str] = []
-        for field in dataclasses.fields(self):  # type: ignore[arg-type]
+        for field in sorted(dataclasses.fields(self), key=lambda field: field.name in ("warnings", "notes")):
             if sum(map(len, shown)) > _LONGEST_REPR:
                 shown.append("...")
                 break

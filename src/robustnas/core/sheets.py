@@ -15,7 +15,7 @@ import python_calamine
 from numpy.typing import NDArray
 
 from robustnas.core import limits
-from robustnas.core.errors import UsageError, excerpt, first_line, some, unknown
+from robustnas.core.errors import UsageError, excerpt, first_line, format_list, unknown
 
 WORKBOOK_ENDINGS = (".xlsx", ".xlsm", ".xls", ".ods")
 # Offered every code page, chardet takes short Western files for Baltic or Hebrew ones. With Latin-6 among
@@ -91,7 +91,7 @@ class Sheet:
                 values[place] = float(plain or "nan")
             except ValueError:
                 raise self.fault(
-                    place, f"{excerpt(cell)} in {name!r} is not a number. Mend or empty it"
+                    place, f"{excerpt(cell)} in {name!r} is not a number. Fix or empty it"
                 ) from None
         return values
 
@@ -120,7 +120,9 @@ def find_sheet(path: Path, *required: Sequence[str]) -> Sheet | None:
     """The table whose header has one name from each of `required`, if the file has such a header."""
     sheets = find_sheets(path, *required)
     if len(sheets) > 1:
-        raise UsageError(f"{path} has such a table in each of {some(s.tab for s in sheets)}. Keep one tab.")
+        raise UsageError(
+            f"{path} has such a table in each of {format_list(s.tab for s in sheets)}. Keep one tab."
+        )
     return sheets[0] if sheets else None
 
 
@@ -184,7 +186,7 @@ def _json_rows(path: Path) -> list[list[str]]:
         try:
             records.append({**json.loads(line.strip() or "{}")})
         except (ValueError, TypeError):
-            raise UsageError(f"{path}, line {number}: it is not a JSON object. Mend it.") from None
+            raise UsageError(f"{path}, line {number}: it is not a JSON object. Fix it.") from None
     header = list(dict.fromkeys(key for record in records for key in record))
     return [header, *([_cell_text(record.get(key)) for key in header] for record in records)]
 

@@ -2,7 +2,7 @@
 
 import platform
 
-VERSION = "0.1.0"
+VERSION = "0.2.0"
 
 
 def versions() -> dict[str, str]:

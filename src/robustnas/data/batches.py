@@ -9,7 +9,7 @@ from PIL import Image
 from torch import Tensor
 from torch.utils.data import DataLoader, IterableDataset
 
-from robustnas.core.errors import UsageError, excerpt, some
+from robustnas.core.errors import UsageError, excerpt, format_list
 from robustnas.data.dataset import Split
 from robustnas.data.pictures import fitted
 
@@ -22,7 +22,7 @@ def image_and_label(item: Any) -> tuple[Any, Any]:
     if isinstance(item, Mapping):
         image, label = (next((k for k in keys if k in item), None) for keys in (_IMAGE_KEYS, _LABEL_KEYS))
         if image is None or label is None:
-            raise UsageError(f"The data's items hold {some(item)}. Name two of them image and label.")
+            raise UsageError(f"The data's items hold {format_list(item)}. Name two of them image and label.")
         return item[image], item[label]
     if not isinstance(item, tuple | list) or len(item) < 2:
         raise UsageError(f"Each item of the data must be (image, label), not {type(item).__name__}.")
@@ -61,13 +61,11 @@ def class_names_of(source: Any) -> list[str] | None:
 
 
 def _image_tensor(image: Any) -> Tensor:
-    """C×H×W. Arrays and pictures have their channels last, as they usually do."""
+    """C×H×W. Arrays and images have their channels last, as they usually do."""
     if isinstance(image, Image.Image):
         grey = image.mode != "P" and Image.getmodebase(image.mode) == "L"
         if image.mode.startswith(("I", "F")):
-            raise UsageError(
-                f"The data gives pictures of mode {image.mode}. Convert them to floats in [0, 1]."
-            )
+            raise UsageError(f"The data gives images of mode {image.mode}. Convert them to floats in [0, 1].")
         image = fitted(image, (1 if grey else 3, image.height, image.width))
     tensor = image if isinstance(image, Tensor) else torch.tensor(np.ascontiguousarray(image))
     if tensor.ndim == 2:

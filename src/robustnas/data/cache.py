@@ -1,4 +1,4 @@
-"""What the cache remembers about a folder's pictures. Its files only grow, so readers are never upset."""
+"""What the cache remembers about a folder's images. Its files only grow, so readers are never upset."""
 
 import hashlib
 import os
@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from robustnas.core.files import cache_folder
 from robustnas.core.seeds import digest
-from robustnas.data.contents import Hashes
+from robustnas.data.hashing import Hashes
 
 
 def cache_of(origin: Path) -> Path:

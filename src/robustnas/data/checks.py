@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 
 import numpy as np
 
-from robustnas.core.errors import some
+from robustnas.core.errors import format_list
 from robustnas.data.classes import printable
 from robustnas.data.dataset import Indices, Role, Split
 
@@ -32,7 +32,7 @@ def uneven_classes(counts: Indices, test: Split, classes: Sequence[str]) -> Iter
     most, least = int(counts.argmax()), int(present[counts[present].argmin()])
     if counts[most] >= _UNEVEN_RATIO * counts[least]:
         yield (
-            f"The classes are uneven: {classes[most]} has {counts[most]:,} pictures and {classes[least]} has "
+            f"The classes are uneven: {classes[most]} has {counts[most]:,} images and {classes[least]} has "
             f"{counts[least]:,}. Always answering {classes[most]} scores {np.mean(test.labels == most):.1%} "
             "under any attack, so judge by the balanced accuracy."
         )
@@ -48,7 +48,7 @@ def _in_two_splits(splits: Mapping[Role, Split], names: FileNames) -> Iterator[s
         shared = later.hashes()[np.isin(later.hashes(), earlier.hashes())]
         if len(shared):
             yield (
-                f"{len(shared):,} of the {len(later):,} {second} pictures are also in the {first} split"
+                f"{len(shared):,} of the {len(later):,} {second} images are also in the {first} split"
                 f"{_example(shared[0], names)}. Figures on them are too high. Remove the copies."
             )
 
@@ -62,7 +62,7 @@ def _in_two_classes(splits: Sequence[Split], classes: Sequence[str], names: File
     if len(clashes):
         first, count = clashes[0], len(np.unique(hashes[clashes]))
         yield (
-            f"{count:,} {'picture is' if count == 1 else 'pictures are'} in two classes "
+            f"{count:,} {'image is' if count == 1 else 'images are'} in two classes "
             f"({classes[labels[first]]} and {classes[labels[first + 1]]}){_example(hashes[first], names)}. "
             "Keep each in one."
         )
@@ -71,11 +71,11 @@ def _in_two_classes(splits: Sequence[Split], classes: Sequence[str], names: File
 def _too_few(splits: Mapping[Role, Split], classes: Sequence[str], needed: Collection[Role]) -> Iterator[str]:
     train, test = class_counts(splits["train"], classes), class_counts(splits["test"], classes)
     if empty := [classes[label] for label in np.flatnonzero(train == 0).tolist()]:
-        yield f"These classes have no training pictures: {some(empty)}."
+        yield f"These classes have no training images: {format_list(empty)}."
     small = np.flatnonzero((train > 0) & (test < _LEAST_TEST_A_CLASS)).tolist()
     if small and "test" in needed:
-        listed = some(f"{classes[label]} ({test[label]})" for label in small)
-        yield f"These classes have too few test pictures to judge their accuracy: {listed}."
+        listed = format_list(f"{classes[label]} ({test[label]})" for label in small)
+        yield f"These classes have too few test images to judge their accuracy: {listed}."
     if (count := len(splits["validation"])) < _LEAST_VALIDATION and "validation" in needed:
         yield (
             f"The validation split has only {count} {'picture' if count == 1 else 'pictures'}, "
@@ -88,8 +88,8 @@ def too_dark(split: Split) -> Iterator[str]:
     brightest = [int(sample.subset(slice(at, at + 1)).pixels().max()) for at in range(len(sample))]
     if 0 < (level := np.quantile(brightest, 0.9)) < _DARK:
         yield (
-            f"The pictures are very dark: most have no pixel above {level:.0f} of 255, so a radius such as "
-            "8/255 covers much of their range. For deep pictures or arrays, add :scale=WHITE to the data."
+            f"The images are very dark: most have no pixel above {level:.0f} of 255, so a radius such as "
+            "8/255 covers much of their range. For deep images or arrays, add :scale=WHITE to the data."
         )
 
 

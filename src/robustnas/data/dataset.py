@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from robustnas.core.seeds import derive_rng
-from robustnas.data.contents import Hashes, hash_images
+from robustnas.data.hashing import Hashes, hash_images
 from robustnas.data.scales import Scale
 from robustnas.networks.graph import Shape
 
@@ -65,7 +65,7 @@ class Split:
     contents: Hashes | None = field(default=None, repr=False)
     """Each image's hash from before it was resized, once that is known."""
     decoding: str = ""
-    """How picture files became these pixels."""
+    """How image files became these pixels."""
     legacy: bool = False
     """Whether it was read and cut as release 0.1 did, whose fingerprint it then has."""
 
@@ -88,6 +88,10 @@ class Split:
     def sample(self, count: int, seed: int) -> "Split":
         """Up to `count` images in a seeded order. A smaller count gives the first of a larger one."""
         return self.subset(derive_rng(seed, "sample").permutation(len(self))[:count])
+
+    def limited(self, count: int | None) -> "Split":
+        """At most `count` images, for any figure that is measured on a part of the split."""
+        return self.subset(slice(count))
 
     def pixels(self) -> Pixels:
         return self.store[self.rows]
@@ -144,7 +148,7 @@ class Source:
     layout: str
     """How it was read, in words."""
     cropped: bool = False
-    """Whether pictures were cropped to the centre, as for ImageNet, rather than resized whole."""
+    """Whether images were cropped to the centre, as for ImageNet, rather than resized whole."""
     scale: Scale | None = None
 
 
@@ -177,12 +181,16 @@ class Dataset:
     """What was skipped, and whatever else may mislead. Loading has logged them."""
     layout: str = ""
     scale: Scale | None = None
-    """The stored values that became 0 and 1, if the pictures were deep or float."""
+    """The stored values that became 0 and 1, if the images were deep or float."""
     origin: Origin = Origin()
 
     @property
     def image_shape(self) -> Shape:
         return self.train.image_shape
+
+    @property
+    def flip_reason(self) -> str:
+        return "the classes are not symbols." if self.flips else "the classes are symbols."
 
     @property
     def splits(self) -> dict[Role, Split]:

@@ -1,4 +1,4 @@
-"""Picture files as a store of images. Each is decoded once, when it is needed, into the cache."""
+"""Image files as a store of images. Each is decoded once, when it is needed, into the cache."""
 
 import os
 import warnings
@@ -12,12 +12,12 @@ import numpy as np
 from filelock import FileLock
 from numpy.typing import NDArray
 
-from robustnas.core.devices import core_count
+from robustnas.core.containers import core_count
 from robustnas.core.progress import progress
 from robustnas.core.seeds import digest
 from robustnas.data.cache import RecordFile, cache_of, file_stamps
-from robustnas.data.contents import positions
 from robustnas.data.dataset import DiskImages, Indices, Pixels, Split
+from robustnas.data.hashing import positions
 from robustnas.data.pictures import UnreadablePictureError, content_hash, read_header, read_picture
 from robustnas.data.reading import Reading
 from robustnas.data.scales import Scale, covering_scale
@@ -60,7 +60,7 @@ class PictureFiles:
     def __getitem__(self, rows: Indices) -> Pixels:
         split = self.decoded(Split(self, rows, rows))
         if len(split) < len(rows):
-            raise UnreadablePictureError(f"Could not read {self._reading.skipped[-1]}. Mend or remove it.")
+            raise UnreadablePictureError(f"Could not read {self._reading.skipped[-1]}. Fix or remove it.")
         return split.pixels()
 
     def survey(self, rows: Indices) -> None:
@@ -76,7 +76,7 @@ class PictureFiles:
             reading.warn_if_clipped(low, high, self.scale)
 
     def named(self, content: int) -> list[str]:
-        """The files, of those hashed so far, that show one picture."""
+        """The files, of those hashed so far, that show one image."""
         return [self.paths[row] for row in np.flatnonzero(self._hashes == content).tolist()]
 
     def identified(self, split: Split) -> Split:
@@ -122,7 +122,7 @@ class PictureFiles:
                 index.append(records["stamp"])
                 written.clear()
 
-            for place, (image, content) in self._each(read, rows, "Decoding pictures"):
+            for place, (image, content) in self._each(read, rows, "Decoding images"):
                 file.write(image.tobytes())
                 written.append((stamps[place], content))
                 if len(written) == _CHUNK * _CHUNKS_BETWEEN_SYNCS:
@@ -137,7 +137,7 @@ class PictureFiles:
         file, stamps = RecordFile(self._folder / name, dtype), file_stamps(self.paths[row] for row in rows)
         with FileLock(self._folder / "lock"):
             missing = np.flatnonzero(positions(file.read()["stamp"], stamps) < 0)
-            found = self._each(read, rows[missing], "Reading pictures")
+            found = self._each(read, rows[missing], "Reading images")
             file.append(np.fromiter(((stamps[missing[place]], *values) for place, values in found), dtype))
             records = file.read()
         places = positions(records["stamp"], stamps)

@@ -1,4 +1,4 @@
-"""From a list of labelled picture files to numbered classes and splits."""
+"""From a list of labelled image files to numbered classes and splits."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from robustnas.core.errors import UsageError, import_extra, some
+from robustnas.core.errors import UsageError, format_list, import_extra
 from robustnas.core.seeds import derive_rng
 from robustnas.data.classes import class_name, label_key, match_classes, sorted_classes
 from robustnas.data.dataset import ROLES, Role, Source, Split
@@ -33,7 +33,7 @@ def from_listing(origin: Path, listing: Listing, reading: Reading, *, survey: bo
     """Nothing is decoded yet. Without `survey`, not even headers are read, and `reading` gives the shape."""
     entries = listing.entries
     if not entries:
-        raise UsageError(f"{origin} holds no pictures. Give it one folder a class, with the pictures inside.")
+        raise UsageError(f"{origin} holds no images. Give it one folder a class, with the images inside.")
     files = PictureFiles(origin, [entry.path for entry in entries], reading)
     if any(map(is_heic, files.paths)):
         import_extra("pillow_heif", "heic").register_heif_opener()
@@ -46,7 +46,7 @@ def from_listing(origin: Path, listing: Listing, reading: Reading, *, survey: bo
     usable = np.flatnonzero(~files.unreadable)
     if not len(usable):
         raise UsageError(
-            f"{origin} has no usable picture. These could not be read: {some(reading.skipped, 3)}."
+            f"{origin} has no usable image. These could not be read: {format_list(reading.skipped, 3)}."
         )
     first_role = roles[usable].min()
     first_labels = (entries[row].label for row in usable[roles[usable] == first_role])
@@ -55,7 +55,7 @@ def from_listing(origin: Path, listing: Listing, reading: Reading, *, survey: bo
     numbers = dict(zip(labels, match_classes(labels, classes), strict=True))
     if strangers := sorted(class_name(label) for label in labels if numbers[label] is None):
         kind = "training" if first_role == 0 else "validation"
-        raise UsageError(f"{origin} has no {kind} pictures of the classes {some(strangers)}. Add some.")
+        raise UsageError(f"{origin} has no {kind} images of the classes {format_list(strangers)}. Add some.")
     splits = {}
     for number in np.unique(roles[usable]):
         # Shuffled, so that the first N images of a split cover its classes.
@@ -72,5 +72,5 @@ def _classes(labels: list[str], reading: Reading) -> list[str]:
     if reading.legacy:
         return sorted_classes(names[0] for names in spellings.values())
     if alike := [" and ".join(names) for key, names in spellings.items() if len(names) > 1 and len(key) > 1]:
-        reading.warnings.append(f"These differ only in case, and are separate classes: {some(alike)}.")
+        reading.warnings.append(f"These differ only in case, and are separate classes: {format_list(alike)}.")
     return sorted_classes(name for names in spellings.values() for name in names)

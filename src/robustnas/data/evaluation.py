@@ -7,14 +7,15 @@ from pathlib import Path
 import numpy as np
 
 from robustnas.core.errors import UsageError, unknown
+from robustnas.data import DEFAULT_DATA
 from robustnas.data.checks import class_counts, uneven_classes
-from robustnas.data.contents import Hashes
-from robustnas.data.dataset import ROLES, Dataset, Role, Split, is_old_fingerprint
+from robustnas.data.dataset import ROLES, Dataset, Role, Split
 from robustnas.data.decoded import PictureFiles
-from robustnas.data.loading import DEFAULT_DATA, Data, Found, can_find, read_data
+from robustnas.data.hashing import Hashes
+from robustnas.data.loading import Data, Found, can_find, read_data
+from robustnas.data.provenance import DataRecord
 from robustnas.data.reading import Reading, parse_size
-from robustnas.data.record import DataRecord, manifest_in
-from robustnas.data.roles import PLAIN_ROLES
+from robustnas.data.split_names import PLAIN_ROLES
 from robustnas.data.splitting import given_splits
 from robustnas.data.stores import identified, joined, readable
 from robustnas.data.summary import show
@@ -27,7 +28,7 @@ class EvaluationData(Dataset):
     split: str = "test"
     """Where they came from: train, validation, test or all."""
     left_out: int = 0
-    """How many pictures were passed over because a model trained or validated on them."""
+    """How many images were passed over because a model trained or validated on them."""
 
 
 def load_for_evaluation(
@@ -39,12 +40,12 @@ def load_for_evaluation(
     image_size: int | str | tuple[int, int] | None = None,
     image_channels: int | None = None,
     cropped: bool = False,
-    out: str | Path | None = None,
+    reader: str | None = None,
 ) -> EvaluationData:
     """The images for the models with these `records`: by default, test images that none has seen.
 
     Without `data`, it is the first model's own. Data that has no splits and is new to the models is used
-    whole. Of picture files, only the first `images` are decoded. `out` is a folder that may be resumed.
+    whole. Of image files, only the first `images` are decoded. `reader` is that of a resumed folder.
     """
     split = _split_named(split)
     data = own_data(records) if data is None else data
@@ -60,8 +61,7 @@ def load_for_evaluation(
         test_only=split in (None, "test"),
         keep_labels=not records,
     )
-    stored = manifest_in(out).get("settings", {}).get("images")
-    found = _as_of_old(data, reading, records, is_old_fingerprint(stored)) or read_data(
+    found = _as_of_old(data, reading, records, reader == "1") or read_data(
         data, reading, records[0].split_seed if records else 0
     )
     chosen, name, layout = _chosen(found, records, split)
@@ -69,7 +69,7 @@ def load_for_evaluation(
     warnings += uneven_classes(class_counts(chosen, found.source.classes), chosen, found.source.classes)
     result = _result(found.holding(dict.fromkeys(ROLES, chosen), layout, warnings), chosen, name, left_out)
     show(result, {name: chosen})
-    return replace(result, test=replace(chosen, legacy=is_old_fingerprint(stored)))
+    return replace(result, test=replace(chosen, legacy=reader == "1"))
 
 
 def _split_named(split: str | None) -> str | None:
@@ -117,7 +117,7 @@ def _as_of_old(data: Data, reading: Reading, records: Sequence[DataRecord], old_
         return None
     if record.train_fingerprint and train.matches(record.train_fingerprint):
         return found
-    unsure = "This model is of an earlier release, which did not record its training pictures. "
+    unsure = "This model is of an earlier release, which did not record its training images. "
     if record.train_fingerprint is None:
         found.reading.warnings.append(
             f"{unsure}The data is split as that release did. If it is new to the model, give --split all."
@@ -125,8 +125,8 @@ def _as_of_old(data: Data, reading: Reading, records: Sequence[DataRecord], old_
         return found
     if record.name and found.path and Path(record.name).expanduser().resolve() == found.path.resolve():
         found.reading.warnings.append(
-            f"{unsure}The pictures changed since, so it has probably trained on many of these test "
-            "pictures, and the figures are too high. Evaluate it on new pictures, or train it again."
+            f"{unsure}The images changed since, so it has probably trained on many of these test "
+            "images, and the figures are too high. Evaluate it on new images, or train it again."
         )
         return found
     reading.warnings.append(f"{unsure}If it trained on any of these, the figures are too high.")
@@ -148,7 +148,11 @@ def _chosen(found: Found, records: Sequence[DataRecord], split: str | None) -> t
 
 def _is_own(found: Found, records: Sequence[DataRecord]) -> bool:
     """Whether a model trained on this unsplit data, which may have been edited since."""
-    there = [record for record in records if record.trained and record.location == found.origin.data]
+    there = [
+        record
+        for record in records
+        if record.trained and (record.location == found.origin.data or record.name == found.name)
+    ]
     hashes = identified(found.source.splits["train"]).hashes() if there else None
     return any(hashes is not None and np.isin(hashes, record.trained_hashes()).any() for record in there)
 
@@ -175,17 +179,17 @@ def _unseen(
     left_out, kept = int(is_seen.sum()), kept.subset(slice(count))
     if not len(kept):
         raise UsageError(
-            f"The model trained or validated on all {left_out:,} of these pictures. Give other --data, or "
+            f"The model trained or validated on all {left_out:,} of these images. Give other --data, or "
             "--split all to measure it on them anyway."
             if left_out
-            else "None of the pictures to evaluate could be read. `robustnas data` names them."
+            else "None of the images to evaluate could be read. `robustnas data` names them."
         )
     warnings = []
     if left_out:
-        warnings.append(f"Left out {left_out:,} pictures that the model trained or validated on.")
+        warnings.append(f"Left out {left_out:,} images that the model trained or validated on.")
     if keep_seen and (among := int(np.isin(kept.hashes(), seen).sum())):
         warnings.append(
-            f"The model trained on {among:,} of these {len(kept):,} pictures, so the figures are too high."
+            f"The model trained on {among:,} of these {len(kept):,} images, so the figures are too high."
         )
     return kept, left_out, warnings
 

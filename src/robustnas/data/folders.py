@@ -1,4 +1,4 @@
-"""Finds the pictures under a folder."""
+"""Finds the images under a folder."""
 
 import os
 from collections.abc import Iterator
@@ -27,7 +27,7 @@ def files_in(folder: Path, *endings: str) -> list[Path]:
 
 @dataclass(frozen=True)
 class Tree:
-    """A folder's own files, and its subfolders: `children` if they hold pictures, or else `empty`."""
+    """A folder's own files, and its subfolders: `children` if they hold images, or else `empty`."""
 
     path: Path
     pictures: list[str]

@@ -10,8 +10,9 @@ import torch.utils.data
 
 from robustnas.core.archives import is_archive
 from robustnas.core.downloads import Remote, fetch
-from robustnas.core.errors import UsageError, some, unknown
+from robustnas.core.errors import UsageError, format_list, unknown
 from robustnas.core.registry import fold_name
+from robustnas.data import DEFAULT_DATA
 from robustnas.data.checks import cautions, skipped_warnings, too_dark
 from robustnas.data.classes import printable
 from robustnas.data.dataset import ROLES, Dataset, Origin, Role, Source, Split, is_old_fingerprint
@@ -20,11 +21,9 @@ from robustnas.data.layouts.idx import FASHION_MINI
 from robustnas.data.layouts.objects import read_objects
 from robustnas.data.layouts.recognition import read_path
 from robustnas.data.reading import Reading, parse_size, split_choices
-from robustnas.data.record import manifest_in
 from robustnas.data.splitting import Splitter, given_splits
 from robustnas.data.stores import identified, ready
 from robustnas.data.summary import show
-from robustnas.options.groups import DEFAULT_DATA as DEFAULT_DATA
 
 Data = str | Path | Dataset | torch.utils.data.Dataset[Any] | tuple[Any, Any] | Mapping[str, Any]
 
@@ -62,20 +61,19 @@ def load_data(
     split_seed: int = 0,
     cropped: bool = False,
     splits: Collection[Role] = ROLES,
-    out: str | Path | None = None,
+    reader: str | None = None,
 ) -> Dataset:
     """Read a data set, cut the splits that it lacks, and log what was read.
 
     Args:
         data: A name or a path; a torch Dataset of (image, label); a pair of arrays, images and labels; or
             a dict of those two by split. What this function returned is given back as it is.
-        image_size: A side, or height and width. By default it follows the pictures.
-        image_channels: 1 or 3, for picture files. By default 3 if any is in colour.
+        image_size: A side, or height and width. By default it follows the images.
+        image_channels: 1 or 3, for image files. By default 3 if any is in colour.
         split_seed: Gives other splits. Commands leave it at 0, so that all see the same test images.
-        cropped: Keep the central 87.5% of each picture, as for ImageNet, rather than all of it.
+        cropped: Keep the central 87.5% of each image, as for ImageNet, rather than all of it.
         splits: Those that will be used. The others are decoded only if they are read after all.
-        out: A run folder that may be resumed. The data gets the splits that the folder was made with,
-            and is refused if its pictures have changed.
+        reader: The reader that a stored run or model names, whose pixels and splits are then reproduced.
 
     Returns:
         The splits `train`, `validation` and `test`, the names in `classes`, and any `warnings`.
@@ -84,9 +82,7 @@ def load_data(
         >>> data = robustnas.load_data("photos", image_size=48)
         >>> images, labels = data.test.tensors()
     """
-    stored = manifest_in(out).get("settings", {}).get("data")
-    stored = stored if isinstance(stored, dict) else {}
-    legacy = is_old_fingerprint(stored.get("train"))
+    legacy = reader == "1"
     if isinstance(data, Dataset):
         dataset = _as_legacy(data) if legacy else data
     else:
@@ -95,13 +91,6 @@ def load_data(
         )
         dataset = read_data(data, reading, split_seed).dataset(splits)
         show(dataset, dataset.splits)
-    if stored.get("image_shape") == list(dataset.image_shape):
-        parts = dataset.splits.items()
-        if changed := [role for role, split in parts if role in stored and not split.matches(stored[role])]:
-            raise UsageError(
-                f"{out} was started on other data: the pictures changed, or their labels ({some(changed)}). "
-                "Put them back as they were to resume it, or choose another --out."
-            )
     return dataset
 
 
@@ -150,15 +139,15 @@ class Found:
         if len(self.source.classes) < 2 or not len(given["train"]):
             skipped = self.reading.skipped
             raise UsageError(
-                f"{self.name} needs training pictures of two or more classes, but has {self._classes()}."
-                + (f" These could not be read: {some(skipped, 3)}." if skipped else "")
+                f"{self.name} needs training images of two or more classes, but has {self._classes()}."
+                + (f" These could not be read: {format_list(skipped, 3)}." if skipped else "")
             )
         splits, how = Splitter(len(self.source.classes), self.origin.split_seed, self.path).completed(given)
         splits = {role: (ready if role in needed else identified)(split) for role, split in splits.items()}
         if empty := [role for role, split in splits.items() if not len(split)]:
             raise UsageError(
-                f"{self.name} is too small to split: no picture is left for the {empty[-1]} split. It needs "
-                "three or more of each class, and a training picture never becomes a test picture. Add some."
+                f"{self.name} is too small to split: no image is left for the {empty[-1]} split. It needs "
+                "three or more of each class, and a training image never becomes a test image. Add some."
             )
         return splits, f"{self.source.layout}; {how}"
 
@@ -189,7 +178,7 @@ class Found:
         )
 
     def _classes(self) -> str:
-        return f"only {some(self.source.classes)}" if len(self.source.classes) == 1 else "none"
+        return f"only {format_list(self.source.classes)}" if len(self.source.classes) == 1 else "none"
 
 
 def read_data(data: Data, reading: Reading, split_seed: int) -> Found:

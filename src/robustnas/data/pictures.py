@@ -1,4 +1,4 @@
-"""Decodes picture files of any mode and size into one shape."""
+"""Decodes image files of any mode and size into one shape."""
 
 import math
 import re
@@ -16,8 +16,8 @@ from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 from robustnas.core import limits
 from robustnas.core.errors import UsageError, first_line, import_extra
 from robustnas.data.classes import printable
-from robustnas.data.contents import hash_jpeg, hash_parts, size_prefix
 from robustnas.data.dataset import Pixels
+from robustnas.data.hashing import hash_jpeg, hash_parts, size_prefix
 from robustnas.data.scales import Scale, finite_range, to_bytes
 from robustnas.networks.graph import Shape
 
@@ -36,7 +36,7 @@ class UnreadablePictureError(UsageError):
 
 
 class Header(NamedTuple):
-    """What decides a set's shape and scale. The range is read only from deep pictures."""
+    """What decides a set's shape and scale. The range is read only from deep images."""
 
     height: int
     width: int
@@ -48,7 +48,7 @@ class Header(NamedTuple):
 
 
 class _PixelBudget:
-    """Holds threads back while others have large pictures in memory."""
+    """Holds threads back while others have large images in memory."""
 
     def __init__(self) -> None:
         self._used = 0
@@ -95,7 +95,7 @@ def _opened(path: str | Path) -> Iterator[Image.Image]:
     except (Image.DecompressionBombError, Image.DecompressionBombWarning):
         cause = f"it is over the limit of {limits.IMAGE_PIXELS:,} pixels"
     except UnidentifiedImageError:
-        cause = "it is not a picture in a known format"
+        cause = "it is not an image in a known format"
     except MemoryError:
         raise  # the machine's fault, which must not change the data set
     except Exception as error:  # Pillow's decoders raise many types on damaged files
@@ -177,23 +177,23 @@ def _hash_file(image: Image.Image, path: str | Path) -> tuple[int | None, bool]:
 
 
 def content_hash(path: str | Path) -> int:
-    """The hash that a picture shares with its copies. A JPEG is not decoded unless it looks cut short."""
+    """The hash that an image shares with its copies. A JPEG is not decoded unless it looks cut short."""
     with _opened(path) as image:
         content, whole = _hash_file(image, path)
     return content if content is not None and whole else read_picture(path, (1, 1, 1))[1]
 
 
 def decode(path: str | Path, shape: Shape, *, cropped: bool = False, scale: Scale | None = None) -> Pixels:
-    """H×W×C bytes: upright, with transparent parts on white. Deep pictures are put on `scale`."""
+    """H×W×C bytes: upright, with transparent parts on white. Deep images are put on `scale`."""
     return read_picture(path, shape, cropped=cropped, scale=scale)[0]
 
 
 def read_picture(
     path: str | Path, shape: Shape, *, cropped: bool = False, scale: Scale | None = None, legacy: bool = False
 ) -> tuple[Pixels, int]:
-    """What `decode` gives, and the picture's hash. With `legacy`, the very pixels of release 0.1."""
+    """What `decode` gives, and the image's hash. With `legacy`, the very pixels of release 0.1."""
     if shape[0] not in (1, 3):
-        raise UsageError(f"Picture files give 1 or 3 channels, but {shape[0]} are needed. Use .npz files.")
+        raise UsageError(f"Image files give 1 or 3 channels, but {shape[0]} are needed. Use .npz files.")
     # At twice the final size, shrinking first hardly shows in the result.
     least_side = math.ceil(2 * max(shape[1:]) / (_CENTRE_CROP if cropped else 1))
     with _opened(path) as image:
@@ -214,7 +214,7 @@ def read_picture(
 
 
 def _as_bytes(values: NDArray[Any], mode: str, scale: Scale | None) -> Image.Image:
-    if scale is None:  # a picture on its own is taken to use its type's range
+    if scale is None:  # an image on its own is taken to use its type's range
         if values.dtype.itemsize == 2 or values.max() > 255:
             scale = (0, 65_535)
         else:
@@ -233,7 +233,7 @@ def _reduced(image: Image.Image, least_side: int) -> Image.Image:
 
 
 def fitted(image: Image.Image, shape: Shape, *, cropped: bool = False) -> Pixels:
-    """An 8-bit picture as H×W×C bytes."""
+    """An 8-bit image as H×W×C bytes."""
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     image = image.convert("RGB" if shape[0] == 3 else "L")

@@ -1,4 +1,4 @@
-"""One scale for all the deep or float pictures of a set, so that they keep their relative brightness."""
+"""One scale for all the deep or float images of a set, so that they keep their relative brightness."""
 
 import math
 from typing import Any
@@ -12,7 +12,7 @@ _VALUES_AT_ONCE = 2**20
 
 
 def covering_scale(low: float, high: float, *, whole: bool) -> Scale:
-    """The least round range that holds `low` and `high`. Being round, it outlasts adding pictures."""
+    """The least round range that holds `low` and `high`. Being round, it outlasts adding images."""
     black = -(2.0 ** math.ceil(math.log2(-low))) if low < 0 else 0.0
     if whole:
         return black, max(2.0 ** int(max(high, 0)).bit_length() - 1, 255.0)

@@ -12,7 +12,7 @@ _THIN_SIDE = 16
 
 
 def natural_size(sizes: Sequence[tuple[int, int]], reading: Reading) -> tuple[int, int]:
-    """Small pictures of one size keep it. Others become squares of their median side, 64 at most."""
+    """Small images of one size keep it. Others become squares of their median side, 64 at most."""
     if reading.size or not sizes:
         return reading.size or (1, 1)
     if len(set(sizes)) == 1 and max(sizes[0]) <= LARGEST_DEFAULT_SIDE:
@@ -23,7 +23,7 @@ def natural_size(sizes: Sequence[tuple[int, int]], reading: Reading) -> tuple[in
         if short < _THIN_SIDE:  # a square of the short side would keep next to nothing
             side = min(math.isqrt(short * long), LARGEST_DEFAULT_SIDE)
         reading.warnings.append(
-            f"The pictures are thin, about {long} by {short} pixels, and are squeezed to {side}×{side}. "
+            f"The images are thin, about {long} by {short} pixels, and are squeezed to {side}×{side}. "
             "Give --image-size HEIGHTxWIDTH to keep their shape."
         )
     return side, side

@@ -1,4 +1,4 @@
-"""Cuts the splits that a data set lacks. A picture's split follows from its content."""
+"""Cuts the splits that a data set lacks. An image's split follows from its content."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 
 from robustnas.core.seeds import derive_seed
 from robustnas.data.cache import RecordFile, cache_of
-from robustnas.data.contents import Hashes, positions
 from robustnas.data.dataset import ROLES, Indices, Role, Source, Split, by_class, hold_out
+from robustnas.data.hashing import Hashes, positions
 from robustnas.data.stores import identified
 
 _TRAIN, _VALIDATION, _TEST = range(3)
@@ -32,7 +32,7 @@ class Splitter:
     classes: int
     seed: int
     path: Path | None
-    """Where the data is. The cache remembers under it which split each picture was given."""
+    """Where the data is. The cache remembers under it which split each image was given."""
 
     @property
     def _most_validation(self) -> int:
@@ -82,10 +82,10 @@ class Splitter:
     def _remembered_roles(
         self, distinct: Hashes, picture_of: Indices, labels: Indices, missing: list[Role]
     ) -> tuple[Indices, bool]:
-        """Each distinct picture's split, and whether none of them had one before.
+        """Each distinct image's split, and whether none of them had one before.
 
-        A small class lends pictures to the splits that it would miss, and which ones depends on its other
-        pictures. So that editing the class moves nothing, pictures keep the split that they first had.
+        A small class lends images to the splits that it would miss, and which ones depends on its other
+        images. So that editing the class moves nothing, images keep the split that they first had.
         """
         if self.path is None:
             return self._roles(distinct, picture_of, labels, missing, np.full(len(distinct), -1)), True
@@ -94,7 +94,7 @@ class Splitter:
         with FileLock(folder / "lock"):
             records = file.read()
             records = records[records["role"] <= _TEST][::-1]
-            records = records[np.unique(records["hash"], return_index=True)[1]]  # each picture's latest
+            records = records[np.unique(records["hash"], return_index=True)[1]]  # each image's latest
             earlier = np.append(records["role"].astype(np.int64), -1)[positions(records["hash"], distinct)]
             roles = self._roles(distinct, picture_of, labels, missing, earlier)
             if all(ROLES.index(role) in roles for role in missing):  # otherwise nothing can train on it
@@ -117,7 +117,7 @@ class Splitter:
             pictures = np.unique(picture_of[members])
             _reach_every_split(roles, pictures[np.argsort(draw[pictures])], free, "test" in missing)
             free[pictures] = False  # one that is in two classes is settled by the first
-        if _VALIDATION not in roles:  # deleted since; unlike a test picture, it may have been trained on
+        if _VALIDATION not in roles:  # deleted since; unlike a test image, it may have been trained on
             for members in by_class(labels, np.flatnonzero(roles[picture_of] == _TRAIN)):
                 pictures = np.unique(picture_of[members])
                 if len(pictures) > 1:
@@ -130,7 +130,7 @@ def _parts_copies(cut: dict[Role, Split]) -> bool:
 
 
 def _reach_every_split(roles: Indices, pictures: Indices, free: NDArray[np.bool_], with_test: bool) -> None:
-    """Move `free` pictures of one class until it has one to train on, one to test and one to validate."""
+    """Move `free` images of one class until it has one to train on, one to test and one to validate."""
 
     def lend(role: int, donor: int, least_left: int, last: bool = False) -> None:
         held = pictures[roles[pictures] == donor]
@@ -139,7 +139,7 @@ def _reach_every_split(roles: Indices, pictures: Indices, free: NDArray[np.bool_
 
     lend(_TRAIN, _VALIDATION, 0, last=True)
     lend(_TRAIN, _TEST, 0, last=True)
-    if _TRAIN not in roles[pictures]:  # its training pictures were deleted
+    if _TRAIN not in roles[pictures]:  # its training images were deleted
         roles[pictures[-1]] = _TRAIN
     if with_test:
         lend(_TEST, _VALIDATION, 0)

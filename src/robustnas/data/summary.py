@@ -20,7 +20,7 @@ class Overview:
     layout: str
     image_shape: Shape
     scale: Scale | None
-    """The stored values that became 0 and 1, if the pictures were deep or float."""
+    """The stored values that became 0 and 1, if the images were deep or float."""
     cropped: bool
     classes: list[str]
     counts: dict[str, list[int]]

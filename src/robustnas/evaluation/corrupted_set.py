@@ -1,8 +1,7 @@
 """Accuracy on CIFAR-10-C or CIFAR-100-C, whose images come already corrupted."""
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 import torch
@@ -21,7 +20,7 @@ from robustnas.attacks.evaluation import (
 )
 from robustnas.attacks.statistics import balanced_accuracy, to_bits
 from robustnas.attacks.suites import AttackList, choose_attacks
-from robustnas.core.errors import UsageError, some
+from robustnas.core.errors import UsageError, format_list
 from robustnas.core.progress import progress
 from robustnas.core.seeds import digest
 from robustnas.data.dataset import Indices, Split
@@ -30,7 +29,7 @@ from robustnas.evaluation.measuring import Batch, Measurer
 from robustnas.evaluation.streaming import weights_digest
 from robustnas.evaluation.summary import with_corruption_mean
 from robustnas.runs.journal import Journal
-from robustnas.runs.journalled import JournalledMap, check_types, in_turn
+from robustnas.runs.journalled import JournalledMap, in_turn
 
 
 def choose_published(
@@ -43,7 +42,7 @@ def choose_published(
     others = [name for name, attack in chosen.items() if not isinstance(attack, Corruption | Clean)]
     if others or all(isinstance(attack, Clean) for attack in chosen.values()):
         raise UsageError(
-            f"{files.name} holds only corrupted images, so it cannot give {some(others or chosen)}. "
+            f"{files.name} holds only corrupted images, so it cannot give {format_list(others or chosen)}. "
             "Use --suite corruptions, or the clean images as --data."
         )
     return chosen
@@ -51,18 +50,10 @@ def choose_published(
 
 @dataclass(frozen=True)
 class _Answers:
+    key: str
+    """A digest of the weights, and of the images of one corruption and severity."""
     predicted: list[int]
     outputs: int
-
-
-class _Records(JournalledMap[str, _Answers]):
-    """One record for each corruption and severity, under a digest of the weights and those images."""
-
-    def write(self, item: str, value: _Answers) -> dict[str, Any]:
-        return {"key": item, **vars(value)}
-
-    def read(self, record: dict[str, Any]) -> tuple[Hashable, _Answers]:
-        return record.pop("key"), _Answers(**check_types(_Answers, record))
 
 
 def evaluate_published(
@@ -87,8 +78,11 @@ def evaluate_published(
     }
     absent = list(dict.fromkeys(f"{wanted[name].name}.npy" for name in wanted if name not in splits))
     if not splits:
-        raise UsageError(f"These {files.name} files lack {some(absent)}. Download the whole set.")
-    weights, records = weights_digest(model), _Records(journal)
+        raise UsageError(f"These {files.name} files lack {format_list(absent)}. Download the whole set.")
+    weights, records = (
+        weights_digest(model),
+        JournalledMap[str, _Answers](journal, _Answers, lambda each: each.key),
+    )
     keys = [digest(weights, name, split.fingerprint(), seed)[:16] for name, split in splits.items()]
     by_key = dict(zip(keys, splits.values(), strict=True))
     example = by_key[keys[0]].subset(slice(1)).tensors(device)[0]
@@ -99,7 +93,7 @@ def evaluate_published(
     ):
         measurer = Measurer(classifier, {}, seed)
         answers = records.map(
-            keys, in_turn(lambda key: _answers(measurer, by_key[key], size, device)), advance
+            keys, in_turn(lambda key: _answers(key, measurer, by_key[key], size, device)), advance
         )
     predictions = {
         name: Predictions(split.labels, np.array(each.predicted), each.outputs, classes or files.classes)
@@ -110,10 +104,10 @@ def evaluate_published(
     )
 
 
-def _answers(measurer: Measurer, split: Split, size: int, device: torch.device) -> _Answers:
+def _answers(key: str, measurer: Measurer, split: Split, size: int, device: torch.device) -> _Answers:
     batches = (Batch(number * size, *pair) for number, pair in enumerate(split.batches(size, device)))
     measured = [measurer.look_at(batch).measured() for batch in batches]
-    return _Answers([label for each in measured for label in each.predicted], measured[0].outputs)
+    return _Answers(key, [label for each in measured for label in each.predicted], measured[0].outputs)
 
 
 def _figures(
@@ -137,7 +131,9 @@ def _figures(
     }
     warnings = list(result.warnings)
     if absent:
-        warnings.append(f"These {title} files lack {some(absent)}, so the mean is not the published one.")
+        warnings.append(
+            f"These {title} files lack {format_list(absent)}, so the mean is not the published one."
+        )
     result = replace(
         result,
         accuracy={name: result.accuracy[name] if name in outcomes else None for name in attacks},

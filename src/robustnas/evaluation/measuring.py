@@ -12,7 +12,7 @@ from robustnas.attacks.masking import Inspection
 from robustnas.attacks.statistics import to_bits
 from robustnas.core.devices import in_chunks
 from robustnas.core.isolation import seeded
-from robustnas.core.seeds import derive_seed, digest
+from robustnas.core.seeds import derive_seed
 from robustnas.networks.frozen import Classifier
 
 _POOLED_BATCHES = 8
@@ -33,12 +33,15 @@ class Verdict:
 class Measured:
     """One batch."""
 
+    start: int
+    basis: str | None
+    """A digest of the weights, the images and the seed. None if it is not known."""
     clean: str
     labels: list[int]
     predicted: list[int]
     outputs: int
     verdicts: dict[str, Verdict]
-    """By `attack_key`."""
+    """By the attack's name."""
 
 
 @dataclass(frozen=True)
@@ -48,11 +51,6 @@ class Batch:
     images: Tensor
     labels: Tensor
     known: Measured | None = None
-
-
-def attack_key(name: str, attack: Attack) -> str:
-    """One name may stand for other settings on another day, as under --eps."""
-    return f"{name} {digest(type(attack).__name__, attack.model_dump(mode='json'))[:8]}"
 
 
 def pool_size(attacks: Mapping[str, Attack], size: int, device: torch.device) -> int:
@@ -77,8 +75,7 @@ class Measurer:
         pooled: dict[str, list[Verdict]] = {}
         for each in seen:
             verdicts = {}
-            for name, attack in self.attacks.items():
-                key = attack_key(name, attack)
+            for key, attack in self.attacks.items():
                 if each.knows(key):
                     continue
                 if attack.pools_survivors and self.source is None:
@@ -146,7 +143,15 @@ class Seen:
 
     def measured(self) -> Measured:
         predicted = self.logits.argmax(dim=1).tolist()
-        return Measured(_bits(self.correct), self.batch.labels.tolist(), predicted, self.logits.shape[1], {})
+        return Measured(
+            self.batch.start,
+            None,
+            _bits(self.correct),
+            self.batch.labels.tolist(),
+            predicted,
+            self.logits.shape[1],
+            {},
+        )
 
     def knows(self, key: str) -> bool:
         """Earlier verdicts hold only if the same images are right when clean."""

@@ -4,6 +4,7 @@ import hashlib
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import nullcontext
+from dataclasses import replace
 from typing import TypeVar
 
 import numpy as np
@@ -15,8 +16,7 @@ from robustnas.attacks.base import Attack, Clean, Target
 from robustnas.attacks.classes import CHECK_THE_MODEL, TRAIN_BETTER
 from robustnas.attacks.evaluation import Evaluation, default_batch_size, strongest_examples
 from robustnas.attacks.suites import applicable
-from robustnas.core import limits
-from robustnas.core.errors import UsageError, check_range
+from robustnas.core.errors import UsageError
 from robustnas.core.isolation import seeded
 from robustnas.core.progress import progress
 from robustnas.core.seeds import digest
@@ -68,10 +68,11 @@ def evaluate_split(
         nullcontext() if source is None else attackable(source, example) as surrogate,
     ):
         measurer = Measurer(classifier, usable, seed, surrogate)
-        records.complete_old(lambda start: measurer.look_at(read(start)).measured())
         pools = _groups(starts, pool_size(usable, records.size, device))
         with progress("Attacking", len(split), records.done(starts)) as advance:
-            batches = records.map(starts, lambda missing: _measure(measurer, pools, read, missing), advance)
+            batches = records.map(
+                starts, lambda missing: _measure(measurer, pools, read, missing, basis), advance
+            )
     advice = TRAIN_BETTER if trained_here else CHECK_THE_MODEL
     return conclude(batches, attacks, split.image_shape, seed, classes, advice)
 
@@ -83,7 +84,11 @@ def _groups(items: Iterable[Item], count: int) -> Iterator[list[Item]]:
 
 
 def _measure(
-    measurer: Measurer, pools: Iterable[list[int]], read: Callable[[int], Batch], missing: list[int]
+    measurer: Measurer,
+    pools: Iterable[list[int]],
+    read: Callable[[int], Batch],
+    missing: list[int],
+    basis: str,
 ) -> Iterator[tuple[int, Measured]]:
     """A pool is always read whole, so that an interruption changes no figure."""
     indices = {start: index for index, start in enumerate(missing)}
@@ -91,7 +96,7 @@ def _measure(
         if any(start in indices for start in pool):
             for start, measured in zip(pool, measurer.measure([read(start) for start in pool]), strict=True):
                 if start in indices:
-                    yield indices[start], measured
+                    yield indices[start], replace(measured, basis=basis)
 
 
 def evaluate_batches(
@@ -180,12 +185,3 @@ def weights_digest(model: nn.Module) -> str:
     for tensor in tensors:
         content.update(tensor.detach().cpu().contiguous().flatten().view(torch.uint8).numpy().tobytes())
     return content.hexdigest()[:16]
-
-
-def first_images(split: Split, count: int | None) -> tuple[Split, list[str]]:
-    """The first `count` images, with a warning if they miss most of the classes."""
-    check_range("The number of images", count, 1, limits.IMAGES)
-    part = split.subset(slice(count))
-    covered, possible = len(np.unique(part.labels)), min(len(np.unique(split.labels)), len(part) // 2)
-    lopsided = f"The first {len(part)} images cover only {covered} classes, as if sorted. Use them all."
-    return part, [lopsided] if covered <= possible // 2 else []

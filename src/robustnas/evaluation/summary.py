@@ -9,8 +9,8 @@ from robustnas.attacks.base import Attack
 from robustnas.attacks.classes import Predictions
 from robustnas.attacks.corruptions import Corruption
 from robustnas.attacks.evaluation import Evaluation, Survival, summarise, with_class_figures
-from robustnas.core.errors import some
-from robustnas.evaluation.measuring import Measured, attack_key
+from robustnas.core.errors import format_list
+from robustnas.evaluation.measuring import Measured
 
 
 def conclude(
@@ -23,10 +23,10 @@ def conclude(
 ) -> Evaluation:
     """`advice` is for a model that is near chance."""
     reasons = {name: why for name, each in attacks.items() if (why := each.why_not_applicable(image_shape))}
-    keys = {name: attack_key(name, attack) for name, attack in attacks.items() if name not in reasons}
+    keys = {name: name for name in attacks if name not in reasons}
     result = summarise([_survival(batch, keys) for batch in batches], attacks, seed)
     notes = [
-        f"Not applicable, since {why}: {some((name for name in reasons if reasons[name] == why), 2)}."
+        f"Not applicable, since {why}: {format_list((name for name in reasons if reasons[name] == why), 2)}."
         for why in dict.fromkeys(reasons.values())
     ]
     result = replace(result, image_shape=image_shape, why_not_applicable=reasons, notes=result.notes + notes)
@@ -47,7 +47,7 @@ def with_corruption_mean(result: Evaluation, attacks: Mapping[str, Attack]) -> E
     mean = sum(value for _, value in measured) / len(measured)
     severities = sorted({attack.severity for attack, _ in measured})
     kinds = len({attack.name for attack, _ in measured})
-    levels = f"{'severity' if len(severities) == 1 else 'severities'} {some(severities)}"
+    levels = f"{'severity' if len(severities) == 1 else 'severities'} {format_list(severities)}"
     note = f"Mean accuracy under {kinds} corruption{'' if kinds == 1 else 's'} at {levels}: {mean:.1%}."
     return replace(result, corruption_mean=mean, severities=severities, notes=[*result.notes, note])
 

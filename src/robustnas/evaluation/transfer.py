@@ -1,7 +1,7 @@
 """Attacks each model, and tests every model on the result: the ZCP paper's Table 2."""
 
 import contextlib
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -22,7 +22,7 @@ from robustnas.core.seeds import derive_seed
 from robustnas.data.dataset import Split
 from robustnas.networks.frozen import Classifier
 from robustnas.runs.journal import Journal
-from robustnas.runs.journalled import JournalledMap, check_types, in_turn
+from robustnas.runs.journalled import JournalledMap, in_turn
 
 
 @dataclass(frozen=True)
@@ -35,13 +35,11 @@ class TransferResult(Result):
     """Source to target. An image counts if the target is right on it both clean and attacked."""
     intervals: dict[str, dict[str, tuple[float, float]]]
     clean: dict[str, float]
-    warnings: list[str]
     settings: dict[str, Any] = field(default_factory=dict)
     """The attack's."""
     budget: str = ""
     """Its radius, for tables: `l∞ 8/255`."""
     image_shape: tuple[int, ...] | None = None
-    notes: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -54,26 +52,24 @@ class Counts:
     """Each with the number of the source that it is about."""
 
 
-class _Records(JournalledMap[int, Counts]):
-    """Records of another `basis` are passed over. Release 0.1 wrote none, and the folder vouches for its."""
+@dataclass(frozen=True, kw_only=True)
+class _BatchCounts(Counts):
+    start: int
+    size: int | None
+    """That of every batch. None for the default on a CPU."""
+    basis: str | None
+
+
+class _Records(JournalledMap[int, _BatchCounts]):
+    """Records of another `basis` are skipped."""
 
     def __init__(self, journal: Journal | None, basis: str, split: Split, device: torch.device) -> None:
-        self._basis, self._total, self._usual_size = basis, len(split), default_batch_size(split.image_shape)
-        self.size = default_batch_size(split.image_shape, device)
-        super().__init__(journal)
-
-    def write(self, item: int, value: Counts) -> dict[str, Any]:
-        return {"start": item, "size": self.size, "basis": self._basis, **vars(value)}
-
-    def read(self, record: dict[str, Any]) -> tuple[Hashable, Counts]:
-        start, size = (
-            check_types(int, record.pop("start")),
-            check_types(int, record.pop("size", self._usual_size)),
+        super().__init__(
+            journal, _BatchCounts, lambda each: each.start if each.basis in (basis, None) else None
         )
-        is_ours = record.pop("basis", self._basis) == self._basis
-        if is_ours:
-            self.size = size  # a resume on another device keeps the batches
-        return start if is_ours else None, Counts(**check_types(Counts, record))
+        self._total, self.size = len(split), default_batch_size(split.image_shape, device)
+        for each in self.known.values():  # a resume on another device keeps the batches
+            self.size = each.size or default_batch_size(split.image_shape)
 
     def weight(self, item: int) -> int:
         return min(self.size, self._total - item)
@@ -98,14 +94,15 @@ def transfer_counts(
         classifiers = [stack.enter_context(attackable(model, example)) for model in models]
         advance = stack.enter_context(progress("Attacking", len(splits[0]), records.done(starts)))
 
-        def measure(start: int) -> Counts:
+        def measure(start: int) -> _BatchCounts:
             batch = [split.subset(slice(start, start + records.size)) for split in splits]
 
             def part_of_it(part: slice) -> Counts:
                 targets = _targets(classifiers, [split.subset(part) for split in batch], device)
                 return _count(targets, attack, derive_seed(seed, start), inspect=start == part.start == 0)
 
-            return _joined(in_chunks(part_of_it, len(batch[0]), records.size))
+            counts = _joined(in_chunks(part_of_it, len(batch[0]), records.size))
+            return _BatchCounts(**vars(counts), start=start, size=records.size, basis=basis)
 
         return _joined(records.map(starts, in_turn(measure), advance))
 

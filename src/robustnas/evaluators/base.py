@@ -9,7 +9,7 @@ import torch
 from pydantic import Field
 
 from robustnas.core import limits
-from robustnas.core.errors import UsageError, as_number, some
+from robustnas.core.errors import UsageError, as_number, format_list
 from robustnas.core.isolation import seeded
 from robustnas.core.records import Outcome, Request
 from robustnas.core.registry import Registry
@@ -143,7 +143,9 @@ class _TrialMeasurer(Measurer):
         if not isinstance(answer, Mapping):
             return Outcome(request.arch, score=as_number(answer, "The evaluator's score"))
         if "score" not in answer:
-            raise UsageError(f"The evaluator returned {some(answer) or 'nothing'}, but no 'score'. Add it.")
+            raise UsageError(
+                f"The evaluator returned {format_list(answer) or 'nothing'}, but no 'score'. Add it."
+            )
         metrics = {str(name): as_number(value, f"The metric {name!r}") for name, value in answer.items()}
         return Outcome(request.arch, score=metrics.pop("score"), metrics=metrics)
 

@@ -1,12 +1,13 @@
 """Scores architectures by proxies, at initialisation."""
 
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import ClassVar
 
 import torch
 from pydantic import SkipValidation
+from torch import nn
 
 from robustnas.core.records import Outcome, Request
 from robustnas.core.registry import Spec
@@ -14,12 +15,10 @@ from robustnas.core.seeds import derive_seed
 from robustnas.data.dataset import Split
 from robustnas.evaluators.base import EVALUATORS, Context, ResizingEvaluator, Setup
 from robustnas.evaluators.measurer import Measurer
-from robustnas.models.trainable import Trainable
 from robustnas.presets import Preset
 from robustnas.proxies.base import PROXIES, BoundedProxy, GraphProxy, PopulationProxy, Proxy, Subject
 from robustnas.proxies.default import default_for
-from robustnas.proxies.outside import subject_for
-from robustnas.proxies.scoring import DISCONNECTED, Scores, guarded, score_all
+from robustnas.proxies.scoring import DISCONNECTED, Scores, guarded, score_all, subject_for
 from robustnas.spaces.base import Skeleton
 from robustnas.spaces.catalogue import arch_key, build_network, graph_of
 
@@ -33,9 +32,9 @@ class ArchScorer:
         train: Split,
         skeleton: Skeleton,
         seed: int,
-        outside: Mapping[str, Trainable] | None = None,
+        outside: Mapping[str, Callable[[int], nn.Module]] | None = None,
     ) -> None:
-        """`outside` holds other people's models, under the names that stand for them."""
+        """`outside` makes other people's models from a seed, under the names that stand for them."""
         self.outside = dict(outside or {})
         self.proxies = dict(proxies)
         self.cheap = all(proxy.cheap for proxy in proxies.values())
@@ -47,7 +46,7 @@ class ArchScorer:
 
     def subject(self, arch: str, device: torch.device) -> Subject:
         if arch in self.outside:
-            model = self.outside[arch].fresh(self._seed).to(device)
+            model = self.outside[arch](self._seed).to(device)
             return replace(subject_for(model, *self._images.tensors(device), self._seed), may_repeat=True)
         seed = derive_seed(self._seed, arch_key(arch))
         network = build_network(arch, self.skeleton, seed).to(device)

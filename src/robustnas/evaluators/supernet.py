@@ -10,7 +10,7 @@ from torch import Tensor
 
 from robustnas.attacks.base import Attack
 from robustnas.attacks.evaluation import accuracies_on, default_batch_size
-from robustnas.attacks.suites import choose_attacks
+from robustnas.attacks.suites import applicable, choose_attacks
 from robustnas.core.errors import UsageError
 from robustnas.core.records import Outcome, Request
 from robustnas.data.dataset import Dataset
@@ -104,9 +104,7 @@ class SupernetEvaluator(ResizingEvaluator):
     def setup(self, context: Context) -> Setup:
         dataset, space = context.dataset, context.space
         chosen = choose_attacks(self.attacks, self.suite, default="comprehensive")
-        attacks = {
-            name: attack for name, attack in chosen.items() if attack.applies_to(dataset.image_shape[0])
-        }
+        attacks = applicable(chosen, dataset.image_shape)
         if not attacks:
             raise UsageError("None of these attacks applies to these images. Add one that needs no colour.")
         space.shared_graph(space.decode(space.smallest()), context.skeleton)  # refuses a space without one

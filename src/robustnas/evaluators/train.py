@@ -11,7 +11,7 @@ from robustnas.evaluators.base import EVALUATORS, Context, Images, ResizingEvalu
 from robustnas.evaluators.measurer import Measurer
 from robustnas.presets import sized_recipe
 from robustnas.spaces.base import Skeleton
-from robustnas.training.fitting import Fitter
+from robustnas.training.fitting import Trainer
 from robustnas.training.ranks import Ranks
 from robustnas.training.recipes import Recipe
 
@@ -21,18 +21,18 @@ class TrainMeasurer(Measurer):
 
     has_low_fidelity = True
 
-    def __init__(self, fitter: Fitter, skeleton: Skeleton) -> None:
+    def __init__(self, trainer: Trainer, trained_at: Skeleton, skeleton: Skeleton) -> None:
         self.skeleton = skeleton
-        self._fitter = fitter
+        self._trainer, self._trained_at = trainer, trained_at
 
     def measure(self, request: Request, device: torch.device) -> Outcome:
-        fitter, recipe = self._fitter, self._fitter.recipe
+        trainer, recipe = self._trainer, self._trainer.recipe
         if request.fidelity == "low":
-            images = min(recipe.epoch_images or len(fitter.data.train), len(fitter.data.train))
-            fitter = replace(
-                fitter, recipe=recipe.changed({"epoch_images": max(2, images // 4)}, "the recipe")
+            images = min(recipe.epoch_images or len(trainer.data.train), len(trainer.data.train))
+            trainer = replace(
+                trainer, recipe=recipe.changed({"epoch_images": max(2, images // 4)}, "the recipe")
             )
-        _, history = fitter.fit(request.arch, Ranks(device))
+        history = trainer.fit(trainer.network(request.arch, self._trained_at), Ranks(device))
         accuracy = history.epochs[history.best_epoch - 1]["validation"]
         metrics = {name: value for name, value in accuracy.items() if name != "fgsm"}
         return Outcome(request.arch, request.fidelity, history.best_score, metrics=metrics)
@@ -51,6 +51,6 @@ class TrainEvaluator(ResizingEvaluator):
         work = None if self.recipe else preset.trial_work
         recipe = sized_recipe(self.recipe or "fast:shift=0", context.dataset, work, self.epochs)
         recipe = recipe.changed({"validation_images": self.images or preset.fidelity_images[1]}, "the recipe")
-        fitter = Fitter.of(context.dataset, size, recipe, context.seed)
-        measurer = TrainMeasurer(fitter.portable() if context.portable else fitter, context.skeleton)
+        trainer = Trainer.of(context.dataset, recipe, context.seed)
+        measurer = TrainMeasurer(trainer.portable() if context.portable else trainer, size, context.skeleton)
         return Setup({"recipe": recipe, "trained_at": size}, lambda folder, device: measurer)

@@ -10,13 +10,13 @@ from typing import Any
 
 import torch
 
-from robustnas.core.device_faults import report_device_fault
 from robustnas.core.errors import UsageError, first_line, import_extra
-from robustnas.core.failures import is_device_error
+from robustnas.core.failures import Lost, is_device_error
+from robustnas.core.notices import warn
 from robustnas.core.progress import log
 from robustnas.core.registry import adopt, plugins
-from robustnas.execution.pool import ATTEMPTS, Lost, Task, packed, perform, portable, prepare_worker
-from robustnas.networks.device_check import device_warning
+from robustnas.execution.pool import ATTEMPTS, Task, packed, perform, portable, prepare_worker
+from robustnas.networks.device_check import device_warnings
 
 Reply = tuple[Any, Exception | None]
 
@@ -35,7 +35,7 @@ class _Worker:
             components, self._task = pickle.loads(shipment)
             adopt(components)
             prepare_worker()
-            return device_warning(self._device) if torch.cuda.is_available() else None, None
+            return device_warnings(self._device) if torch.cuda.is_available() else (), None
         except Exception as error:
             return None, portable(error)
 
@@ -107,7 +107,7 @@ class RayPool:
                 if death is not None and index is None and waiting:
                     index = waiting.popleft()  # or workers that die as they start would be replaced for ever
                 if index is None:
-                    report_device_fault(result)
+                    warn(*result or ())
                     continue
                 if death is not None:
                     log.warning("A worker was lost: %s", death)

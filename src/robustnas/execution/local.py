@@ -17,11 +17,11 @@ from typing import Any
 import torch
 
 from robustnas.core.errors import first_line
-from robustnas.core.failures import is_device_error
+from robustnas.core.failures import Lost, is_device_error
 from robustnas.core.progress import log
 from robustnas.core.registry import plugins
 from robustnas.execution import worker
-from robustnas.execution.pool import ATTEMPTS, Lost, Task, packed
+from robustnas.execution.pool import ATTEMPTS, Task, packed
 
 
 class _Worker:

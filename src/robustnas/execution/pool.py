@@ -15,8 +15,7 @@ import torch
 from threadpoolctl import threadpool_limits
 
 from robustnas.core.devices import torch_threads
-from robustnas.core.failures import Lost as Lost
-from robustnas.core.failures import failure_cause, is_out_of_memory
+from robustnas.core.failures import Lost, failure_cause, is_out_of_memory
 
 Task = Callable[[Any, torch.device], Any]
 """Measures one item on a device. It is sent to each worker once, with any images and weights it holds."""

@@ -8,13 +8,13 @@ import torch
 
 from robustnas.core import limits
 from robustnas.core.containers import core_count, memory_bytes
-from robustnas.core.device_faults import report_device_fault
 from robustnas.core.devices import choose_device, torch_threads, working_gpus
 from robustnas.core.errors import check_range
+from robustnas.core.notices import warn
 from robustnas.execution.cluster import RayPool
 from robustnas.execution.local import LocalPool
 from robustnas.execution.pool import InlinePool, Pool, Task
-from robustnas.networks.device_check import device_warning
+from robustnas.networks.device_check import device_warnings
 
 _BYTES_A_WORKER = 2 * 2**30
 
@@ -37,7 +37,7 @@ class Resources:
         """For a job that runs in this process, `workers` is its number of threads."""
         with torch_threads(self.workers or min(torch.get_num_threads(), core_count())):
             device = choose_device(self.device)
-            report_device_fault(device_warning(device))
+            warn(*device_warnings(device))
             yield device
 
     def pool(
@@ -55,7 +55,7 @@ class Resources:
             devices = working_gpus()
         count = min(most, self.workers or (_cpu_workers() if devices[0].type == "cpu" else len(devices)))
         for device in devices[:count]:
-            report_device_fault(device_warning(device))
+            warn(*device_warnings(device))
         threads = max(1, (self.workers or core_count()) // count) if wide else 1
         if count == 1:
             return contextlib.closing(InlinePool(task, devices[0], threads))

@@ -1,27 +1,26 @@
 """What users may give as ARCH, and building it."""
 
 import os
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Protocol
 
 from robustnas.core.errors import UsageError
 from robustnas.core.files import jsonable
-from robustnas.data.dataset import Dataset
-from robustnas.networks.network import Network
 from robustnas.runs.folder import MODEL, RunFolder
 from robustnas.spaces.base import Skeleton
-from robustnas.spaces.catalogue import build_network, tidy_arch
+from robustnas.spaces.catalogue import tidy_arch
 
 
-class Found(Protocol):
+class HasArchitecture(Protocol):
     """The result of a search, a training or a run."""
 
     @property
     def skeleton(self) -> Skeleton: ...
 
 
-Arch = str | Path | Found
+Arch = str | Path | HasArchitecture
+Size = tuple[int | None, int | None]
+"""Cells and channels. None is the space's published value."""
 
 
 def is_path(text: str | Path) -> bool:
@@ -72,51 +71,15 @@ def resolve_arch(arch: Arch) -> str:
     return tidy_arch(found)
 
 
-def resolve_archs(archs: Sequence[Arch] | None) -> list[str]:
-    if isinstance(archs, str):
-        raise UsageError("Give the architectures as a list, even if there is only one.")
-    return [resolve_arch(arch) for arch in archs or ()]
-
-
-def size_of(arch: Arch | None, cells: int | None, channels: int | None) -> tuple[int | None, int | None]:
-    """The cells and channels to build with. A result brings its own, for which its budget was checked."""
-    stored = ((None if arch is None else _result_of(arch)) or {}).get("skeleton") or {}
-    return (
-        stored.get("cells") if cells is None else cells,
-        stored.get("channels") if channels is None else channels,
+def first_given(*sizes: Size) -> Size:
+    """The first cells and the first channels among `sizes` that are not None."""
+    cells, channels = (
+        next((each for each in values if each is not None), None) for values in zip(*sizes, strict=True)
     )
+    return cells, channels
 
 
-def skeleton_for(arch: Arch | None, dataset: Dataset, cells: int | None, channels: int | None) -> Skeleton:
-    return Skeleton(len(dataset.classes), dataset.image_shape, *size_of(arch, cells, channels))
-
-
-def build(
-    arch: Arch,
-    *,
-    classes: int = 10,
-    image_shape: tuple[int, int, int] = (3, 32, 32),
-    cells: int | None = None,
-    channels: int | None = None,
-    seed: int = 0,
-    stem: str | None = None,
-    auxiliary: bool = False,
-) -> Network:
-    """A freshly initialised network.
-
-    Args:
-        arch: An architecture's text, a published name, or the result or the folder of a search.
-        classes: The number of logits.
-        image_shape: Channels, height and width of the images.
-        cells: The depth. By default, the space's published one.
-        channels: The width of the first cell. By default, the space's published one.
-        seed: Seed of the weights. The global random state is left alone.
-        stem: For DARTS, "cifar" or "imagenet".
-        auxiliary: For DARTS, whether to add the auxiliary head.
-
-    Example:
-        model = robustnas.build("darts_v2", classes=10, image_shape=(3, 32, 32), cells=8, channels=16)
-    """
-    return build_network(
-        resolve_arch(arch), Skeleton(classes, image_shape, cells, channels, stem, auxiliary), seed
-    )
+def size_of(arch: Arch) -> Size:
+    """A result brings its own size, for which its limits were checked."""
+    stored = (_result_of(arch) or {}).get("skeleton") or {}
+    return stored.get("cells"), stored.get("channels")

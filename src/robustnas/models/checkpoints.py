@@ -13,11 +13,11 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from robustnas.core.errors import UsageError, first_line, some
+from robustnas.core.errors import UsageError, first_line, format_list
+from robustnas.core.notices import note, warn
 from robustnas.models.architectures import model_file_in
-from robustnas.models.model import card_in
 from robustnas.networks.weights import State, file_start, load_strictly, read_safetensors
-from robustnas.spaces.saved import ModelCard
+from robustnas.spaces.saved import ModelCard, card_from
 
 _USUAL_KEYS = ("state_dict", "model_state_dict", "model", "net")
 _AVERAGED = re.compile(r"(?<![a-z])(ema|swa|avg|averaged?|shadow)(?![a-z])", re.IGNORECASE)
@@ -36,15 +36,6 @@ _USUAL_CLASSES = (
     "numpy._core.multiarray.scalar",
     "numpy._core.multiarray._reconstruct",
 )
-
-
-@dataclass(frozen=True)
-class Weights:
-    """One set of weights, under the model's own names."""
-
-    state: State
-    notes: list[str]
-    warnings: list[str]
 
 
 @dataclass(frozen=True)
@@ -68,7 +59,7 @@ class Checkpoint:
             path = model_file_in(path)
         if file_start(path)[8:9] == b"{" or path.suffix == ".safetensors":
             tensors, details = read_safetensors(path)
-            return cls(str(path), tensors, key, card_in(details, path) if "card" in details else None)
+            return cls(str(path), tensors, key, card_from(details, path) if "card" in details else None)
         tensors = dict(_flattened(_unpickled(path)))
         if not tensors:
             raise UsageError(
@@ -77,12 +68,10 @@ class Checkpoint:
             )
         return cls(str(path), tensors, key)
 
-    def load_into(self, model: nn.Module) -> Weights:
-        weights = self.weights_for(model.state_dict())
-        load_strictly(model, weights.state, self.name)
-        return weights
+    def load_into(self, model: nn.Module) -> None:
+        load_strictly(model, self.weights_for(model.state_dict()), self.name)
 
-    def weights_for(self, names: Iterable[str]) -> Weights:
+    def weights_for(self, names: Iterable[str]) -> State:
         """The set that has these names under some prefix. An averaged one is preferred."""
         tensors = {_WRAPPERS.sub("", name): tensor for name, tensor in self.tensors.items()}
         own = _without_common_prefix({_WRAPPERS.sub("", name): name for name in names}, tensors)
@@ -97,47 +86,46 @@ class Checkpoint:
             for name in rest
             if name.startswith(prefix) and ("/" not in name.removeprefix(prefix) or not found)
         }
-        notes = []
         if others:
-            notes.append(
+            note(
                 f"{self.name} holds several sets of weights. {_label(prefix)} was used, and not "
-                f"{some(map(_label, others))}. To choose, give {self.name}:{_label(others[0])}."
+                f"{format_list(map(_label, others))}. To choose, give {self.name}:{_label(others[0])}."
             )
-        return Weights(state, notes, self._left_out([n for n in rest if _outside(n, prefix)], prefix))
+        self._warn_of_unused([name for name in rest if _outside(name, prefix)], prefix)
+        return state
 
     def _choice(self, prefixes: list[str]) -> str:
         labels = {_label(prefix): prefix for prefix in prefixes}
         if self.key is not None:
             if self.key not in labels:
-                raise UsageError(f"{self.name} has no weights under {self.key!r}. It has {some(labels)}.")
+                raise UsageError(
+                    f"{self.name} has no weights under {self.key!r}. It has {format_list(labels)}."
+                )
             return labels[self.key]
         averaged = [prefix for prefix in prefixes if _AVERAGED.search(prefix)]
         usual = [labels[key] for key in (_label(""), *_USUAL_KEYS) if key in labels]
         likely = averaged or usual[:1] or prefixes
         if len(likely) > 1:
             raise UsageError(
-                f"{self.name} holds several sets of weights that fit: {some(labels)}. "
+                f"{self.name} holds several sets of weights that fit: {format_list(labels)}. "
                 f"Name one, as in {self.name}:{_label(likely[0])}."
             )
         return likely[0]
 
-    def _left_out(self, names: list[str], prefix: str) -> list[str]:
-        """Warnings of unused tensors that may have mattered."""
+    def _warn_of_unused(self, names: list[str], prefix: str) -> None:
         dictionary = prefix.rpartition("/")[0]
         averaged = [name for name in names if _AVERAGED.search(name)]
         beside = [n for n in names if prefix.endswith(".") and n.rpartition("/")[0] == dictionary]
-        texts = []
         if averaged and not _AVERAGED.search(prefix):
-            texts.append(
-                f"{self.name} also holds averaged weights ({some(averaged, 2)}). They were not used, as "
-                "they are not a whole state dict of this model."
+            warn(
+                f"{self.name} also holds averaged weights ({format_list(averaged, 2)}). They were not "
+                "used, as they are not a whole state dict of this model."
             )
         if beside := [name for name in beside if not _AVERAGED.search(name)]:
-            texts.append(
-                f"{self.name} holds tensors beside the model's, which were not used: {some(beside, 3)}. "
-                "If they normalise its input, give --mean and --std."
+            warn(
+                f"{self.name} holds tensors beside the model's, which were not used: "
+                f"{format_list(beside, 3)}. If they normalise its input, give --mean and --std."
             )
-        return texts
 
 
 def _label(prefix: str) -> str:

@@ -7,30 +7,20 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 import torch
-from torch import Tensor, nn
+from torch import nn
 
 from robustnas.core.errors import MeasurementError
 from robustnas.core.files import PARTIAL_PREFIX
-from robustnas.core.isolation import evaluating, logits_of
-from robustnas.models.adapter import blaming, copy_of, exported_program
+from robustnas.core.isolation import evaluating
+from robustnas.models.modules import as_usage_error, copy_of, exported_program
 from robustnas.models.onnx_files import read_onnx, write_onnx
 from robustnas.models.pt2 import read_pt2, write_pt2
 from robustnas.models.traced import Traced
 from robustnas.networks.graph import Shape
+from robustnas.networks.logits import Adapter
 from robustnas.networks.network import Network
 
 _TOLERANCE = 1e-3
-
-
-class _Conventional(nn.Module):
-    """Whatever `model` returns or does to its input, the export gives a row of logits an image."""
-
-    def __init__(self, model: nn.Module) -> None:
-        super().__init__()
-        self.model = model
-
-    def forward(self, images: Tensor) -> Tensor:
-        return logits_of(self.model(images.clone())).reshape(images.shape[0], -1)
 
 
 @contextlib.contextmanager
@@ -59,11 +49,11 @@ class Exporter:
     def __init__(self, model: nn.Module, shape: Shape, label: str) -> None:
         self._images = torch.rand(7, *shape, generator=torch.Generator().manual_seed(0))
         copied = copy_of(model).to("cpu", torch.float32)
-        module = copied if type(copied) in (Network, Traced) else _Conventional(copied)
+        module = copied if type(copied) in (Network, Traced) else Adapter(copied)
         with (
             evaluating(module),
             torch.no_grad(),
-            blaming(f"{label} cannot be exported for images of {shape}"),
+            as_usage_error(f"{label} cannot be exported for images of {shape}"),
         ):
             self._expected = module(self._images)
             with torch.enable_grad():  # otherwise attention takes a fused path that ONNX lacks
@@ -74,7 +64,7 @@ class Exporter:
         is_onnx = path.suffix.lower() == ".onnx"
         (write_onnx if is_onnx else write_pt2)(self._program, path, details)
         written = (read_onnx if is_onnx else read_pt2)(path)[0]
-        with torch.no_grad(), blaming("The export fails on a batch of 1 or of 7 images"):
+        with torch.no_grad(), as_usage_error("The export fails on a batch of 1 or of 7 images"):
             gaps = [(written(self._images[:n]) - self._expected[:n]).abs().max() for n in (1, 7)]
         difference = float(torch.stack(gaps).max())
         if not difference <= _TOLERANCE * max(1.0, float(self._expected.abs().max())):

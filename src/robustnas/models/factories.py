@@ -12,10 +12,10 @@ from pathlib import Path
 
 from torch import Tensor, nn
 
-from robustnas.core.errors import UsageError, some
+from robustnas.core.errors import UsageError, format_list
 from robustnas.core.isolation import seeded
 from robustnas.core.seeds import digest
-from robustnas.models.adapter import blaming
+from robustnas.models.modules import as_usage_error
 from robustnas.networks.weights import tensors_digest
 from robustnas.runs.user_code import code_digest, is_ours, name_of
 
@@ -23,10 +23,6 @@ _FACTORY = re.compile(r"(.+\.py):(\w+)")
 _CLASS_COUNTS = ("num_classes", "n_classes", "classes", "num_labels")
 _helpers: set[str] = set()
 """Modules that factories imported from their own folders. They are read anew for each factory."""
-
-
-class ClassCountError(UsageError):
-    """A factory needs the number of classes, which is not known yet."""
 
 
 @dataclass(frozen=True)
@@ -49,17 +45,17 @@ class Factory:
         code = types.ModuleType(f"robustnas_factory_{self.path.stem}")
         code.__file__, sys.modules[code.__name__] = str(self.path), code
         with _as_a_script(self.path.parent), seeded(seed):
-            with blaming(f"{self.path} failed to run"):
+            with as_usage_error(f"{self.path} failed to run"):
                 exec(compile(self.path.read_bytes(), self.path, "exec", dont_inherit=True), vars(code))
             if self.function not in vars(code):
                 own = [n for n, v in vars(code).items() if getattr(v, "__module__", None) == code.__name__]
                 raise UsageError(
-                    f"{self.path} has no {self.function!r}. It defines: {some(own) or 'nothing'}."
+                    f"{self.path} has no {self.function!r}. It defines: {format_list(own) or 'nothing'}."
                 )
             module = maker = vars(code)[self.function]
             if not isinstance(module, nn.Module):
                 counts = _class_count(maker, classes, insist)
-                with blaming(f"{self.path}:{self.function}() failed"):
+                with as_usage_error(f"{self.path}:{self.function}() failed"):
                     module = maker(**counts)
         if not isinstance(module, nn.Module):
             raise UsageError(
@@ -77,7 +73,7 @@ def _class_count(factory: object, classes: int | None, insist: bool) -> dict[str
         if name in _CLASS_COUNTS and (insist or argument.default is argument.empty)
     }
     if counts and classes is None:
-        raise ClassCountError
+        raise UsageError("The factory needs a number of classes. Name them with --classes.")
     return counts
 
 

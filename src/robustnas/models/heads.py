@@ -8,8 +8,7 @@ from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
 from robustnas.core.errors import UsageError
-from robustnas.core.isolation import logits_of
-from robustnas.models.adapter import unwrapped
+from robustnas.networks.logits import logits_of, unwrapped
 from robustnas.networks.weights import State
 
 _NEW_ROW_STD = 0.01

@@ -10,13 +10,15 @@ from typing import Any
 
 import torch
 
-from robustnas.core.errors import UsageError, import_extra, some
+from robustnas.core.errors import UsageError, format_list, import_extra
 from robustnas.core.isolation import seeded
+from robustnas.core.notices import warn
 from robustnas.core.progress import log
 from robustnas.core.seeds import digest
-from robustnas.models.adapter import Adapter, Normalisation, blaming
 from robustnas.models.architectures import is_path
 from robustnas.models.model import Model
+from robustnas.models.modules import as_usage_error
+from robustnas.networks.logits import Adapter, Normalisation
 from robustnas.runs.folder import MANIFEST
 
 _PREFIX = "hf:"
@@ -42,21 +44,25 @@ def read_pretrained(repository: str, given: Normalisation | None, *, headless: b
     """
     transformers = import_extra("transformers", "hf")
     remedy = "Give an image classifier that transformers itself defines: a repository's code is never run."
-    with _silenced(transformers), seeded(0), blaming(f"{_PREFIX}{repository} cannot be loaded", remedy):
+    with (
+        _silenced(transformers),
+        seeded(0),
+        as_usage_error(f"{_PREFIX}{repository} cannot be loaded", remedy),
+    ):
         module, loading = transformers.AutoModelForImageClassification.from_pretrained(
             repository, trust_remote_code=False, weights_only=True, output_loading_info=True
         )
         processor = _processor(transformers, repository)
-    config, warnings = module.config, []
+    config = module.config
     missing = [name for name in loading["missing_keys"] if not name.endswith("num_batches_tracked")]
     backbone = [name for name in missing if name.startswith(f"{module.base_model_prefix}.")]
     if backbone or (missing and not headless):
         raise UsageError(
-            f"{_PREFIX}{repository} has no weights for {some(sorted(missing), 3)}. "
+            f"{_PREFIX}{repository} has no weights for {format_list(sorted(missing), 3)}. "
             "A backbone without a classifier can be trained, but not used as it is."
         )
     if processor is None and given is None:
-        warnings.append(
+        warn(
             f"{repository} has no preprocessor_config.json, so its images are not normalised. "
             "If it expects that, give --mean and --std."
         )
@@ -72,7 +78,7 @@ def read_pretrained(repository: str, given: Normalisation | None, *, headless: b
         key: value for key, value in config.to_dict().items() if not key.startswith(("_", "transformers"))
     }
     code = digest(str(layers))[:16]
-    return Model(adapted, (channels, *size), None if unnamed else names, cropped, None, code, [], warnings)
+    return Model(adapted, (channels, *size), None if unnamed else names, cropped, code=code)
 
 
 @contextlib.contextmanager
@@ -103,7 +109,7 @@ def _processor(transformers: Any, repository: str) -> dict[str, Any] | None:
 
 
 def _size(processor: dict[str, Any], config: Any) -> tuple[tuple[int, int], bool]:
-    """The height and width that the model sees, and whether pictures are cropped to the centre for it."""
+    """The height and width that the model sees, and whether images are cropped to the centre for it."""
     crops = bool(processor.get("do_center_crop") and processor.get("crop_size"))
     size = processor.get("crop_size" if crops else "size") or getattr(config, "image_size", _USUAL_SIDE)
     if isinstance(size, dict):

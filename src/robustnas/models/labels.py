@@ -3,12 +3,13 @@
 import json
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
-from robustnas.core.errors import UsageError, excerpt, some
+from robustnas.core.errors import UsageError, excerpt, format_list
+from robustnas.core.notices import note, warn
 from robustnas.core.sheets import read_text
 from robustnas.data.classes import match_classes
 from robustnas.data.dataset import Dataset, Split
@@ -62,42 +63,34 @@ def _by_index(mapping: Mapping[object, object], given: object) -> list[object]:
     return [named[str(index)] for index in range(len(named))]
 
 
-@dataclass(frozen=True)
-class Labelling:
-    split: Split
-    """The test images, with labels numbered as the model numbers its classes."""
-    classes: list[str]
-    notes: list[str]
-    warnings: list[str]
+def labelling(model: Model, dataset: Dataset) -> tuple[Split, list[str]]:
+    """The test images with labels numbered as the model numbers its classes, and the names in that order.
 
-
-def labelling(model: Model, dataset: Dataset) -> Labelling:
-    """Match the classes by name. Where that cannot be done, say which order is assumed."""
+    Classes are matched by name. Where that cannot be done, it says which order is assumed.
+    """
     own, theirs = model.classes, dataset.classes
-    order = some((f"{index} = {name}" for index, name in enumerate(theirs)), 12)
+    order = format_list((f"{index} = {name}" for index, name in enumerate(theirs)), 12)
     if own is None:
-        note = f"The model names no classes, so its outputs are read as {order}. --classes sets the order."
-        return Labelling(dataset.test, theirs, [note], _order_warnings(dataset))
+        note(f"The model names no classes, so its outputs are read as {order}. --classes sets the order.")
+        warn(*_order_warnings(dataset))
+        return dataset.test, theirs
     outputs = _outputs_of(theirs, own)
     if None not in outputs and len(set(outputs)) == len(outputs):
-        notes = [] if model.normalises else [f"The model's classes are, in order: {some(own, 12)}."]
-        return Labelling(replace(dataset.test, labels=np.array(outputs)[dataset.test.labels]), own, notes, [])
+        if not model.normalises:
+            note(f"The model's classes are, in order: {format_list(own, 12)}.")
+        return replace(dataset.test, labels=np.array(outputs)[dataset.test.labels]), own
     if len(own) == len(theirs) and (_are_positions(own) or _are_positions(theirs)):
-        warning = (
-            f"The model's classes ({some(own)}) are matched to those of {dataset.name} ({some(theirs)}) by "
-            "position, as their names differ. If that is wrong, give --classes."
+        warn(
+            f"The model's classes ({format_list(own)}) are matched to those of {dataset.name} "
+            f"({format_list(theirs)}) by position, as their names differ. If that is wrong, give --classes."
         )
-        return Labelling(dataset.test, theirs if _are_positions(own) else own, [], [warning])
+        return dataset.test, theirs if _are_positions(own) else own
     unknown = [name for name, output in zip(theirs, outputs, strict=True) if output is None]
     raise UsageError(
-        f"The model's classes are {some(own)}, but {dataset.name} has {some(unknown or theirs)}. Give the "
-        "data that it was trained for with --data, or each output's name in the data with --classes."
+        f"The model's classes are {format_list(own)}, but {dataset.name} has "
+        f"{format_list(unknown or theirs)}. Give the data that it was trained for with --data, or each "
+        "output's name in the data with --classes."
     )
-
-
-def labelled_for(model: Model, dataset: Dataset) -> Split:
-    """The test images, with labels numbered as the model numbers its classes."""
-    return labelling(model, dataset).split
 
 
 def _outputs_of(names: list[str], own: list[str]) -> list[int | None]:
@@ -127,7 +120,8 @@ def _order_warnings(dataset: Dataset) -> list[str]:
     if sorted(dataset.classes) == dataset.classes or "a folder" not in dataset.layout:
         return []
     return [
-        f"torchvision's ImageFolder would order these classes as {some(sorted(dataset.classes), 8)}, not "
-        f"as {some(dataset.classes, 8)}. If the model was trained with it, these figures are wrong: list "
-        "the classes in its order in a file, and give that as --classes."
+        "torchvision's ImageFolder would order these classes as "
+        f"{format_list(sorted(dataset.classes), 8)}, not "
+        f"as {format_list(dataset.classes, 8)}. If the model was trained with it, these figures are "
+        "wrong: list the classes in its order in a file, and give that as --classes."
     ]

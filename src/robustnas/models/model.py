@@ -1,19 +1,20 @@
 """A classifier that is ready to use, and the files that hold one whole."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from torch import nn
 
+from robustnas.core import migrate
 from robustnas.core.errors import UsageError
-from robustnas.core.files import jsonable
 from robustnas.core.seeds import digest
-from robustnas.data.record import DataRecord
-from robustnas.models.adapter import blaming, unwrapped
+from robustnas.data.provenance import DataRecord
+from robustnas.models.modules import as_usage_error
 from robustnas.models.traced import Traced, trace
 from robustnas.networks.graph import Shape
+from robustnas.networks.logits import unwrapped
 from robustnas.networks.weights import read_tensor_file, tensor_file_bytes, tensors_digest
 from robustnas.spaces.saved import ModelCard, card_from, network_from
 
@@ -32,12 +33,10 @@ class Model:
     """Only a model that was trained here has one."""
     code: str = ""
     """A digest of whatever decides its logits besides the weights."""
-    notes: list[str] = field(default_factory=list)
-    warnings: list[str] = field(default_factory=list)
     normalises: bool = False
     """Whether it is known to take [0, 1] images as they are."""
     record: DataRecord | None = None
-    """What it remembers of its data."""
+    """Its record of the data that it was trained on."""
     source: dict[str, str] | None = None
     """Of an ONNX file: the `path` from it to the model that was exported, and a digest of its `weights`."""
 
@@ -49,8 +48,10 @@ class Model:
         return cls(module, *known, card, code, normalises=True, record=record_of(card))
 
     @classmethod
-    def described(cls, module: nn.Module, details: Mapping[str, Any], path: Path) -> "Model":
+    def exported(cls, module: nn.Module, details: Mapping[str, Any], path: Path) -> "Model":
         """An exported model, with the details that were stored in its file."""
+        details = migrate.export_details(dict(details), path)
+        migrate.check_format(details, path)
         shape, ours = details.get("image_shape"), "cropped" in details
         record = DataRecord(**details["data"]) if details.get("data") else None
         return cls(
@@ -59,15 +60,20 @@ class Model:
             details.get("classes"),
             details.get("cropped", False),
             code=details["code"],
-            warnings=details.get("warnings", []),
             normalises=ours,
-            record=DataRecord.of_old_model(path) if ours and "data" not in details else record,
+            record=record,
             source=details.get("source"),
         )
 
+    @property
+    def trained_radius(self) -> float | None:
+        """The l∞ radius that it was trained at, if that is known."""
+        return self.card.training.get("eps") if self.card else None
+
     def details(self) -> dict[str, Any]:
-        """What an export stores, for `described`."""
+        """What an export stores, for `exported`."""
         return {
+            "format": migrate.FORMAT,
             "classes": self.classes,
             "image_shape": self.image_shape,
             "cropped": self.cropped,
@@ -84,12 +90,6 @@ def record_of(card: ModelCard | None) -> DataRecord | None:
     return DataRecord(**card.data) if card and card.data else None
 
 
-def card_in(details: Mapping[str, Any], path: Path) -> ModelCard:
-    """A card of the first release has no record of its data, and gets what its folder can tell."""
-    card = card_from(details, path)
-    return card if "data" in details["card"] else replace(card, data=jsonable(DataRecord.of_old_model(path)))
-
-
 def remember(module: nn.Module, card: ModelCard | None) -> nn.Module:
     """Let the module carry its card, so that it can be trained further or exported with nothing beside it."""
     vars(module)[_CARD] = card
@@ -100,9 +100,12 @@ def card_of(module: nn.Module) -> ModelCard | None:
     return vars(module).get(_CARD)
 
 
-def outside_model_bytes(module: nn.Module, card: ModelCard) -> bytes:
-    """The file has the module's own state dict, and its trace in the header or else why there is none."""
+def model_bytes(module: nn.Module, card: ModelCard) -> bytes:
+    """The module's own state dict. For an outside model, the header has its trace, or why there is none."""
     state = unwrapped(module).state_dict()
+    if card.origin == "architecture":  # the auxiliary head serves training only
+        kept = {name: tensor for name, tensor in state.items() if not name.startswith("auxiliary_head.")}
+        return tensor_file_bytes(kept, "model", {"card": card})
     try:
         details = {"trace": trace(module, card.skeleton.image_shape)}
     except UsageError as error:
@@ -113,7 +116,7 @@ def outside_model_bytes(module: nn.Module, card: ModelCard) -> bytes:
 def read_model_file(path: Path) -> Model:
     """Any model that was trained here, in eval mode. Reading it runs no code."""
     state, details = read_tensor_file(path, "model")
-    card = card_in(details, path)
+    card = card_from(details, path)
     if card.origin == "architecture":
         network = network_from(state, card, path)
         return Model.of(network, card, card.arch)
@@ -123,5 +126,5 @@ def read_model_file(path: Path) -> Model:
             f"{path} holds weights alone, because {details.get('untraced')}. Give the model as {name}, "
             "with this file as --weights, or as --init to train it."
         )
-    with blaming(f"The trace in {path} cannot be read"):
+    with as_usage_error(f"The trace in {path} cannot be read"):
         return Model.of(Traced(state, details["trace"]), card, digest(details["trace"])[:16])

@@ -15,9 +15,9 @@ from torch import Tensor, nn
 
 from robustnas.core.errors import UsageError, import_extra
 from robustnas.core.files import jsonable
-from robustnas.core.isolation import logits_of
-from robustnas.models.adapter import blaming, quietly
+from robustnas.models.modules import as_usage_error, quietly
 from robustnas.models.pt2 import FixedBatch
+from robustnas.networks.logits import logits_of
 
 _LARGEST_SINGLE_FILE = 3 * 2**29
 """Protocol buffers end at 2 GiB. Above this, the weights go in a second file, NAME.onnx.data."""
@@ -32,7 +32,7 @@ _WARM_UP, _FEWEST_TIMED, _MOST_TIMED, _TIMING_SECONDS = 3, 5, 200, 0.3
 def write_onnx(program: torch.export.ExportedProgram, path: Path, details: Mapping[str, object]) -> None:
     import_extra("onnxscript", "onnx")
     names: dict[str, Any] = {"input_names": ["images"], "output_names": ["logits"]}
-    with quietly(), blaming("The model cannot be written as ONNX", "Try a .pt2 file."):
+    with quietly(), as_usage_error("The model cannot be written as ONNX", "Try a .pt2 file."):
         converted = torch.onnx.export(
             program, dynamo=True, verbose=False, dynamic_shapes=({0: "batch"},), **names
         )
@@ -62,7 +62,7 @@ class OnnxModule(nn.Module):
             raise UsageError(f"There is no file {path}. Check the path.")
         settings = runtime.SessionOptions()
         settings.intra_op_num_threads, settings.log_severity_level = torch.get_num_threads(), 4
-        with blaming(f"{path} is not a readable ONNX file", "Export it again."):
+        with as_usage_error(f"{path} is not a readable ONNX file", "Export it again."):
             self.session = runtime.InferenceSession(str(path), settings, providers=["CPUExecutionProvider"])
         inputs = self.session.get_inputs()
         if len(inputs) != 1 or inputs[0].type not in _FLOAT_TYPES or len(inputs[0].shape) not in (0, 4):
@@ -119,7 +119,7 @@ def write_int8(source: Path, path: Path, batches: Iterable[Tensor]) -> None:
         def get_next(self) -> dict[str, Any] | None:
             return next(feeds, None)
 
-    with tempfile.TemporaryDirectory() as scratch, quietly(), blaming("The model cannot be quantised"):
+    with tempfile.TemporaryDirectory() as scratch, quietly(), as_usage_error("The model cannot be quantised"):
         quantised = Path(scratch) / "int8.onnx"
         tools.quantize_static(
             source,

@@ -17,8 +17,9 @@ from torch.export.passes import move_to_device_pass
 from robustnas.core.errors import UsageError, first_line
 from robustnas.core.failures import is_machine_error
 from robustnas.core.files import jsonable
-from robustnas.core.isolation import logits_of
-from robustnas.models.adapter import quietly
+from robustnas.core.notices import warn
+from robustnas.models.modules import quietly
+from robustnas.networks.logits import logits_of
 
 _DETAILS = "robustnas.json"
 _GPU = re.compile(rb'"type": ?"(?:cuda|mps|xpu)", ?"index": ?(?:\d+|null)')
@@ -72,10 +73,10 @@ def read_pt2(path: Path, device: torch.device | None = None) -> tuple[nn.Module,
     with path.open("rb") as file:
         details["code"] = hashlib.file_digest(file, "sha256").hexdigest()[:16]
     if any(map(_is_training_step, program.graph.nodes)):
-        details["warnings"] = [
+        warn(
             f"{path} was exported in training mode, so dropout is on or each batch is normalised by its own "
             "statistics. These figures are not the model's. Call eval() and export it again."
-        ]
+        )
     return FixedBatch(model, batch) if isinstance(batch, int) else model, details
 
 

@@ -17,8 +17,9 @@ from torch import Tensor, fx, nn
 from robustnas.core.errors import UsageError, first_line
 from robustnas.core.failures import is_machine_error
 from robustnas.core.isolation import seeded
-from robustnas.models.adapter import copy_of, exported_program, unwrapped
+from robustnas.models.modules import copy_of, exported_program
 from robustnas.networks.graph import Shape
+from robustnas.networks.logits import unwrapped
 
 Program = dict[str, Any]
 """`inputs`: names; `steps`: [name, operation, arguments, keywords]; `outputs`: arguments."""

@@ -7,7 +7,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from robustnas.core.errors import first_line, some
+from robustnas.core.errors import first_line, format_list
 from robustnas.core.failures import is_machine_error
 from robustnas.core.isolation import seeded
 from robustnas.networks.builder import GraphBuilder
@@ -42,16 +42,17 @@ CASES: dict[str, Callable[[GraphBuilder], int]] = {
 
 
 @functools.cache
-def device_warning(device: torch.device) -> str | None:
-    """What a result must say if `device` computes wrongly, or None. It is checked once a process."""
+def device_warnings(device: torch.device) -> tuple[str, ...]:
+    """What a result must say if `device` computes wrongly. It is checked once a process."""
     if device.type == "cpu":
-        return None
+        return ()
     faults = [f"{name} ({fault})" for name in CASES if (fault := fault_of(name, device))]
     if not faults:
-        return None
+        return ()
     return (
-        f"With torch {torch.__version__}, {device} disagrees with the CPU on {some(faults)}. Training and "
-        "attacks there may be wrong, and robustness overstated. Use --device cpu, or another torch."
+        f"With torch {torch.__version__}, {device} disagrees with the CPU on {format_list(faults)}. "
+        "Training and attacks there may be wrong, and robustness overstated. Use --device cpu, or "
+        "another torch.",
     )
 
 

@@ -4,8 +4,6 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
 
-from robustnas.core.errors import UsageError
-
 if TYPE_CHECKING:
     from robustnas.networks.operations.base import Operation
 
@@ -93,14 +91,6 @@ class Graph:
     blocks: tuple[int, ...]
     auxiliary: int | None = None
     default_proxy: str = field(default="default", compare=False)
-
-    def __post_init__(self) -> None:
-        for layer in self.layers:
-            if isinstance(layer.operation, str):
-                raise UsageError(
-                    f"The layer kind {layer.operation!r} is not defined. "
-                    "Subclass robustnas.Operation, and add it with GraphBuilder.apply."
-                )
 
     def __deepcopy__(self, memo: object) -> "Graph":
         return self

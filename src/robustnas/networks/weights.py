@@ -11,11 +11,11 @@ import safetensors.torch
 import torch
 from torch import Tensor, nn
 
-from robustnas.core.errors import UsageError, first_line, some
+from robustnas.core import migrate
+from robustnas.core.errors import UsageError, first_line, format_list
 from robustnas.core.files import jsonable, write_atomically
 
 State = dict[str, Tensor]
-FORMAT = 1
 METADATA_KEY = "robustnas"
 
 
@@ -40,7 +40,7 @@ def _checksum(tensors: Mapping[str, Tensor], header: Mapping[str, object]) -> st
 
 def tensor_file_bytes(tensors: Mapping[str, Tensor], kind: str, details: Mapping[str, object]) -> bytes:
     """A safetensors file, with `details` as JSON in its header."""
-    header = jsonable({"format": FORMAT, "kind": kind, **details})
+    header = jsonable({"format": migrate.FORMAT, "kind": kind, **details})
     # Copies, because safetensors refuses tied weights.
     plain = {
         name: tensor.detach().to("cpu", copy=True, memory_format=torch.contiguous_format)
@@ -80,23 +80,15 @@ def read_safetensors(path: Path) -> tuple[State, dict[str, Any]]:
         raise DamagedFileError(
             f"{path} is cut short or damaged ({first_line(error)}). Restore it from a copy."
         ) from None
-    if isinstance(details.get("format"), int) and details["format"] > FORMAT:
-        raise UsageError(f"{path} has format {details['format']}, from a newer release. Upgrade robustnas.")
+    migrate.check_format(details, path)
     if "checksum" in details:
         if details.pop("checksum") != _checksum(tensors, details):
             raise DamagedFileError(f"{path} is damaged: its checksum does not match. Restore it from a copy.")
-    elif details and _has_blank_weights(tensors):
-        raise DamagedFileError(f"{path} is damaged: whole layers are zero. Restore it from a copy.")
-    return tensors, details
-
-
-def _has_blank_weights(tensors: State) -> bool:
-    """The first release wrote no checksum. But it started no layer at zero, so one that is has been wiped."""
-    return any(
-        tensor.ndim > 1 and not tensor.any()
-        for name, tensor in tensors.items()
-        if not name.startswith("momentum/")
-    )
+    elif details and migrate.is_wiped(details, tensors):
+        raise DamagedFileError(
+            f"{path} is damaged: its checksum or whole layers are gone. Restore it from a copy."
+        )
+    return tensors, migrate.header(details, path)
 
 
 def read_tensor_file(path: Path, kind: str) -> tuple[State, dict[str, Any]]:
@@ -125,7 +117,7 @@ def load_strictly(model: nn.Module, state: State, origin: str | Path) -> None:
             if name in state and not nn.parameter.is_lazy(tensor) and state[name].shape != tensor.shape
         ],
     }
-    if found := [f"{fault}: {some(names, 3)}" for fault, names in faults.items() if names]:
+    if found := [f"{fault}: {format_list(names, 3)}" for fault, names in faults.items() if names]:
         raise UsageError(
             f"The weights in {origin} do not fit the model; {'; '.join(found)}. "
             "Check the architecture, --cells, --channels and the data's class count."

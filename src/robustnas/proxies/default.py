@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable
 
-from robustnas.core.errors import UsageError, some
+from robustnas.core.errors import UsageError, format_list
 from robustnas.core.registry import fold_name
 from robustnas.networks.graph import Graph
 from robustnas.proxies.base import PROXIES, GraphProxy, Proxy
@@ -59,8 +59,8 @@ def default_warnings(proxies: Iterable[Proxy], archs: Iterable[str], skeleton: S
     if len(formulas) < 2:
         return []
     return [
-        f"`default` stands for different proxies on these networks ({some(formulas)}), so its values cannot "
-        "be compared across them. Give one of those as --proxy."
+        f"`default` stands for different proxies on these networks ({format_list(formulas)}), so its "
+        "values cannot be compared across them. Give one of those as --proxy."
     ]
 
 

@@ -6,9 +6,13 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import TypeVar
 
+import torch
+from torch import Tensor, nn
+
 from robustnas.core.errors import MeasurementError
 from robustnas.core.failures import failure_cause
 from robustnas.core.isolation import evaluating, seeded
+from robustnas.networks.logits import Adapter, check_logits, needs_adapter
 from robustnas.networks.network import Network
 from robustnas.proxies.base import PopulationProxy, Proxy, Subject
 
@@ -53,3 +57,12 @@ def score_all(subject: Subject, proxies: Mapping[str, Proxy]) -> Scores:
             scores.failures[name] = failure_cause(error)
         scores.seconds[name] = time.perf_counter() - started + subject.seconds_saved
     return scores
+
+
+def subject_for(model: nn.Module, images: Tensor, labels: Tensor, seed: int) -> Subject:
+    """The subject of anyone's `model`, wrapped only if need be. One without fitting logits is refused."""
+    pair = torch.cat([images[:1], images[-1:]])
+    with seeded(seed, images.device), evaluating(model), torch.no_grad():
+        check_logits(Adapter(model)(pair), labels.max().expand(2))
+        wraps = needs_adapter(model, pair)
+    return Subject(Adapter(model) if wraps else model, images, labels, seed)

@@ -74,7 +74,7 @@ def accuracy_headlines(evaluation: Result) -> list[Headline]:
         interval = interval_text(_worst_interval(evaluation))
         headlines = [headlines[0], Headline(f"Worst case of {len(headlines)}", worst, interval)]
     if evaluation.get("chance") is not None:
-        headlines.append(Headline("Chance", f"{evaluation['chance']:.1%}", "naming the commonest class"))
+        headlines.append(Headline("Chance", f"{evaluation['chance']:.1%}", "naming the most common class"))
     return headlines
 
 

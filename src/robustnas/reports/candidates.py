@@ -10,7 +10,7 @@ import numpy as np
 from robustnas.core.files import jsonable
 from robustnas.core.records import Outcome, average_ranks
 from robustnas.reports.accuracy import attack_label, radius_text
-from robustnas.reports.delivery import latency_text
+from robustnas.reports.run import latency_text
 from robustnas.reports.searches import SearchRecord, operation_use
 from robustnas.reports.section import Drawing, Result, Section, counted
 from robustnas.reports.style import BLUE, GREY, ORANGE, legend_above, new_axes, plain, series_colour

@@ -30,7 +30,7 @@ def _shown_attacks(evaluation: Result) -> list[str]:
 def chance_text(evaluation: Result) -> str:
     present = {name: count for name, count in evaluation["class_counts"].items() if count}
     return (
-        f"The images are of {counted(len(present), 'class', 'classes')}. Always naming the commonest, "
+        f"The images are of {counted(len(present), 'class', 'classes')}. Always naming the most common, "
         f"{max(present, key=present.__getitem__)!r}, gives {evaluation['chance']:.1%}, "
         f"or {1 / len(present):.1%} balanced."
     )
@@ -88,7 +88,7 @@ def commonest_mistakes(evaluation: Result) -> Table:
         if matrix[true, predicted]
     ]
     columns = [Column("True class"), Column("Taken for"), counts("Images"), counts("Of")]
-    return Table(columns, rows, title="The commonest mistakes on clean images")
+    return Table(columns, rows, title="The most common mistakes on clean images")
 
 
 def _confusion_map(evaluation: Result) -> "Figure":

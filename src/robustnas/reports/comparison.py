@@ -1,4 +1,4 @@
-"""The table of `compare`: entrants, their means over seeds, and their paired differences."""
+"""The table of `compare`: candidates, their means over seeds, and their paired differences."""
 
 from collections.abc import Callable
 from functools import partial
@@ -29,7 +29,7 @@ def _figures(result: Result, row: Result) -> dict[str, tuple[float | None, Any]]
 
 
 def _against_first(result: Result) -> dict[str, Result]:
-    """Each entrant's difference from the first that did not fail."""
+    """Each candidate's difference from the first that did not fail."""
     differences = result.get("differences") or []
     return {each["name"]: each for each in differences if each["against"] == differences[0]["against"]}
 
@@ -49,13 +49,13 @@ def _notes(result: Result, rows: list[list[Cell]]) -> list[str]:
         notes.append("An interval in brackets covers every possible value, so use more seeds.")
     if _against_first(result):
         notes.append(
-            "A difference pairs the two entrants seed by seed. If its interval covers 0, it may be luck."
+            "A difference pairs the two candidates seed by seed. If its interval covers 0, it may be luck."
         )
     return notes
 
 
 def comparison_table(result: Result) -> Table:
-    """For reading. With several seeds, a row for each difference follows the entrants."""
+    """For reading. With several seeds, a row for each difference follows the candidates."""
     several = _seeds(result) > 1
     short = several and any(_finished(row) < _seeds(result) for row in result["rows"])
 
@@ -83,7 +83,7 @@ def comparison_table(result: Result) -> Table:
 
 
 def comparison_sheet(result: Result) -> Table:
-    """For programs: a row an entrant, and one number a cell."""
+    """For programs: a row a candidate, and one number a cell."""
     rows, differences = result["rows"], _against_first(result)
     columns: list[tuple[Column, list[Cell]]] = [
         (Column("Model"), [row["name"] for row in rows]),

@@ -4,14 +4,14 @@ from dataclasses import dataclass, field, replace
 
 from robustnas.core.errors import UsageError
 from robustnas.networks.weights import read_tensor_file
-from robustnas.reports.accuracy import accuracy_headlines, accuracy_section, radius_text
+from robustnas.reports.accuracy import accuracy_headlines, accuracy_section
 from robustnas.reports.candidates import candidate_table, operation_figures, operation_table, search_sections
 from robustnas.reports.classes import class_sections
 from robustnas.reports.comparison import comparison_sections
-from robustnas.reports.delivery import baseline_sections, choice_sections, latency_headline
 from robustnas.reports.diagrams import diagrams_of
 from robustnas.reports.merging import merging_sections
 from robustnas.reports.proxies import correlation_sections, score_table
+from robustnas.reports.run import baseline_sections, choice_sections, latency_headline
 from robustnas.reports.searches import read_search
 from robustnas.reports.section import Headline, Result, Section
 from robustnas.reports.training import training_sections
@@ -27,19 +27,11 @@ class Contents:
     result: Result = field(default_factory=dict)
     """Empty if the command has not finished."""
     folder: RunFolder | None = None
-    """It adds what a result lacks: journals, checkpoints and example pictures."""
+    """It adds what a result lacks: journals, checkpoints and example images."""
 
     @classmethod
     def of(cls, folder: RunFolder) -> "Contents":
-        """What an earlier release left out of its result is taken from the folder's settings."""
-        result = folder.result() or {}
-        if folder.kind == "compare" and result and "radii" not in result:
-            result["radii"] = {name: radius_text(name, each) for name, each in folder.settings["attacks"]}
-        if folder.kind == "search" and result:
-            result.setdefault("evaluator", folder.settings["evaluator"])
-        if folder.kind == "transfer" and result:
-            result.setdefault("settings", folder.settings["attack"][1])
-        return cls(folder.kind, result, folder)
+        return cls(folder.kind, folder.result() or {}, folder)
 
     @property
     def evaluation(self) -> Result:

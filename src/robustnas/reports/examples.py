@@ -1,4 +1,4 @@
-"""A picture grid of clean and attacked images."""
+"""An image grid of clean and attacked images."""
 
 import textwrap
 from collections.abc import Mapping

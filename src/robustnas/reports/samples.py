@@ -1,4 +1,4 @@
-"""A sheet of a data set's pictures, with a row for each class."""
+"""A sheet of a data set's images, with a row for each class."""
 
 import warnings
 

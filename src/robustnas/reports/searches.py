@@ -25,7 +25,7 @@ class SearchRecord:
 
 
 def read_search(folder: RunFolder) -> SearchRecord:
-    outcomes = map(Outcome.from_record, Journal(folder.path).records())
+    outcomes = Journal(folder.path).read(Outcome)
     candidates = list({outcome.arch: outcome for outcome in outcomes if outcome.fidelity != "low"}.values())
     if any(outcome.status == "scored" and outcome.score is None for outcome in candidates):
         candidates = ranked_by_terms(candidates)

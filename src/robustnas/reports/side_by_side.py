@@ -27,7 +27,7 @@ _LONGEST_SETTING = 200
 
 
 def _models(folders: Folders) -> Iterator[tuple[str, Result, list[Result]]]:
-    """Each measured model's name, its result and its evaluations. `compare` gives one an entrant."""
+    """Each measured model's name, its result and its evaluations. `compare` gives one a candidate."""
     for name, contents in folders.items():
         result = contents.result
         if contents.evaluation:

@@ -12,9 +12,9 @@ from robustnas.reports.classes import (
     commonest_mistakes,
     confusion_table,
 )
-from robustnas.reports.delivery import baseline_table, baseline_text, latency_text, plan_text, race_table
 from robustnas.reports.merging import merging_table, merging_text, surrogate_text
 from robustnas.reports.proxies import agreement_table, correlation_heading, score_table
+from robustnas.reports.run import baseline_table, baseline_text, latency_text, plan_text, race_table
 from robustnas.reports.section import Result
 from robustnas.reports.table import Table, printable
 from robustnas.reports.transfer import transfer_table

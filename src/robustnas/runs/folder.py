@@ -13,16 +13,15 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
-from robustnas.core.device_faults import with_device_faults
-from robustnas.core.errors import UsageError, some
+from robustnas.core import migrate
+from robustnas.core.errors import UsageError, format_list
 from robustnas.core.files import PARTIAL_PREFIX, jsonable, write_json
+from robustnas.core.notices import AnyResult, with_notices
 from robustnas.core.progress import log
 from robustnas.core.seeds import digest
 from robustnas.core.version import versions
-from robustnas.options.repeat import CONFIG, RECIPE, write_config
 from robustnas.runs.identity import Identity
 
-FORMAT = 1
 MANIFEST = "run.json"
 RESULT = "result.json"
 JOURNAL = "journal.jsonl"
@@ -32,6 +31,7 @@ CHECKPOINT = "checkpoint.safetensors"
 SUPERNET = "supernet.safetensors"
 REPORT = "report.html"
 EXAMPLES = "examples.png"
+CONFIG, RECIPE = "config.toml", "config.recipe.toml"
 _LOCK = ".lock"
 _OUR_FILES = (
     *(RESULT, JOURNAL, MODEL, CHECKPOINT, SUPERNET, REPORT, EXAMPLES),
@@ -73,23 +73,21 @@ class RunFolder:
         kinds = {"format": int, "kind": str, "settings": dict}
         if not all(isinstance(manifest.get(key), kind) for key, kind in kinds.items()):
             raise UsageError(f"{file} was not written by robustnas, or is damaged. {remedy}")
-        if manifest["format"] > FORMAT:
-            raise UsageError(
-                f"{path} has format {manifest['format']}, from a newer release. Upgrade robustnas."
-            )
+        migrate.check_format(manifest, path)
         if {"identity", "checksum"} & manifest.keys() and manifest.get("checksum") != _checksum(manifest):
             raise UsageError(f"{file} is damaged, or was edited. {remedy}")
+        manifest = migrate.manifest(manifest)
         return cls(path, manifest["kind"], manifest["settings"], manifest)
+
+    @classmethod
+    def find(cls, path: str | Path | None) -> "RunFolder | None":
+        """The run folder at `path`, if there is one."""
+        return cls.read(Path(path)) if path is not None and Path(path, MANIFEST).is_file() else None
 
     @property
     def identity(self) -> str:
         """A digest of the settings that the folder was started with, which its journals repeat."""
-        return str(self.manifest.get("identity") or digest(self.kind, self.settings)[:16])
-
-    @property
-    def has_checksums(self) -> bool:
-        """False for a folder that release 0.1 started."""
-        return bool(self.manifest.get("checksums"))
+        return str(self.manifest["identity"])
 
     def result(self) -> dict[str, Any] | None:
         """What the command returned, if it has finished."""
@@ -100,23 +98,26 @@ class RunFolder:
         known = RunFolder.read(self.path).manifest.get("results")  # the command may have ended since
         if known is not None and digest(result)[:16] not in known:
             raise UsageError(f"{file} is damaged, or belongs to another run. {remedy}")
-        return result
+        return migrate.result(self.manifest, result)
 
-    def save_result(self, result: object) -> None:
-        """The manifest vouches for both results in between, so that a crash leaves one that is accepted."""
-        content = jsonable(with_device_faults(result))
+    def save_result(self, result: AnyResult) -> AnyResult:
+        """Store `result` with its warnings and notes, and return it with them.
+
+        The manifest lists the old and the new result in between, so that a crash leaves one that is accepted.
+        """
+        result = with_notices(result)
+        content = jsonable(result)
         new, known = digest(content)[:16], self.manifest.get("results")
         if known is not None and new not in known:
             self._update(results=[*known, new])
         write_json(self.path / RESULT, content)
         self._update(results=[new])
+        return result
 
     def stage(self, name: str) -> "RunFolder | None":
         """The run folder that one stage of this run wrote inside it."""
-        if not (self.path / name / MANIFEST).exists():
-            return None
-        stage = RunFolder.read(self.path / name)
-        if stage.manifest.get("parent", self.identity) != self.identity:
+        stage = RunFolder.find(self.path / name)
+        if stage is not None and stage.manifest.get("parent", self.identity) != self.identity:
             raise UsageError(
                 f"{stage.path} belongs to another run. Restore this run's own, or delete that folder and "
                 f"repeat the command that made {self.path}."
@@ -125,7 +126,7 @@ class RunFolder:
 
     def _update(self, **changes: Any) -> None:
         if any(self.manifest.get(key) != value for key, value in changes.items()):
-            self.manifest.update(changes, identity=self.identity)
+            self.manifest.update(changes)
             self.manifest["checksum"] = _checksum(self.manifest)
             write_json(self.path / MANIFEST, self.manifest)
 
@@ -142,19 +143,16 @@ def open_run(
     settings: Mapping[str, object],
     *,
     growing: Collection[str] = (),
-    old_defaults: Mapping[str, object] | None = None,
 ) -> Iterator[RunFolder]:
     """Create or resume the folder `out`, and hold its lock. Without `out`, the folder is temporary.
 
     `growing` names the settings that are lists of (name, settings) to which a repeat may add.
-    `old_defaults` gives, by dotted path, what earlier releases did for a setting that they did not record.
-    Without an entry, that is the default of its field, or else None, False or empty.
     """
     with ExitStack() as stack:
         path = Path(stack.enter_context(tempfile.TemporaryDirectory()) if out is None else out)
         if path.exists() and not path.is_dir():
             raise UsageError(f"{path} is a file. Give a folder as --out.")
-        identity, whole_path = Identity(settings, old_defaults), path.resolve()
+        identity, whole_path = Identity(settings), path.resolve()
         parent = RunFolder.read(whole_path.parent) if whole_path.parent in _open_folders else None
         if parent is not None:
             _retire_outdated_stage(parent, path.name, identity)
@@ -172,8 +170,6 @@ def open_run(
                 leftover.unlink()
         _open_folders.add(whole_path)
         stack.callback(_open_folders.discard, whole_path)
-        if out is not None:
-            write_config(path, kind)
         try:
             yield folder
         except UsageError:
@@ -185,11 +181,11 @@ def open_run(
 def _create(path: Path, kind: str, identity: Identity, parent: RunFolder | None) -> RunFolder:
     if taken := [file.relative_to(path) for pattern in _OUR_FILES for file in path.glob(pattern)]:
         raise UsageError(
-            f"{path} is not a run folder, but holds {some(taken)}. Choose another --out, "
+            f"{path} is not a run folder, but holds {format_list(taken)}. Choose another --out, "
             f"or restore its {MANIFEST} if that was lost."
         )
-    manifest = {"format": FORMAT, "kind": kind, "settings": identity.settings, "code": identity.code}
-    manifest |= {"command": _command(), "versions": versions(), "checksums": True}
+    manifest = {"format": migrate.FORMAT, "kind": kind, "settings": identity.settings, "code": identity.code}
+    manifest |= {"command": _command(), "versions": versions()}
     manifest["identity"] = digest(kind, identity.settings, identity.code)[:16]
     if parent is not None:
         manifest["parent"] = parent.identity
@@ -202,17 +198,16 @@ def _resume(path: Path, kind: str, identity: Identity, growing: Collection[str])
     folder = RunFolder.read(path)
     if folder.kind != kind:
         raise UsageError(f"{path} holds the results of `{folder.kind}`. Choose another --out.")
-    if changes := identity.changes(folder.settings, folder.manifest.get("code", {}), growing):
+    if changes := identity.changes(folder.manifest, growing):
         lists = [key for key in growing if any(change.startswith(key) for change in changes)]
         addition = f" You may add to its {' and '.join(lists)}." if lists else ""
         raise UsageError(
             f"{path} was started with other settings: {'; '.join(changes[:4])}. "
             f"Repeat those settings to resume it, or choose another --out.{addition}"
         )
-    has_grown = any(folder.settings.get(key) != identity.settings.get(key) for key in growing)
+    has_grown = any(len(folder.settings[key]) < len(identity.settings[key]) for key in growing)
     command = _command() if has_grown else folder.manifest.get("command")
-    # What an earlier release did not record is held to from now on.
-    code = folder.manifest.get("code", {}) | identity.code
+    code = folder.manifest["code"] | identity.code
     folder._update(settings=identity.settings, code=code, command=command)
     return RunFolder.read(path)
 

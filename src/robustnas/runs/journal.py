@@ -2,15 +2,16 @@
 
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
+from robustnas.core import migrate
 from robustnas.core.errors import UsageError
-from robustnas.core.files import jsonable, write_atomically
+from robustnas.core.files import Value, from_json, jsonable, write_atomically
 from robustnas.core.progress import log
 from robustnas.core.seeds import digest
-from robustnas.runs.folder import JOURNAL, MANIFEST, RunFolder
+from robustnas.runs.folder import JOURNAL, RunFolder
 
 _MARK_LENGTH = 12
 
@@ -25,28 +26,28 @@ class Journal:
     def __init__(self, folder: Path, name: str = JOURNAL, *, source: str | None = None) -> None:
         self.path = folder / name
         self._source = source
-        run = RunFolder.read(folder) if (folder / MANIFEST).exists() else None
+        run = RunFolder.find(folder)
+        self._manifest = {} if run is None else run.manifest
         self._run = digest(run and run.identity, name)[:_MARK_LENGTH]
-        self._needs_marks = run is not None and run.has_checksums
         self._whole_bytes: int | None = None
 
-    def records(self) -> Iterator[dict[str, Any]]:
-        return (record for _, record in self.numbered_records())
-
-    def numbered_records(self) -> Iterator[tuple[int, dict[str, Any]]]:
-        """Each record as it was appended, with its line number. Those of another source are left out."""
+    def read(self, kind: type[Value]) -> Iterator[Value]:
+        """Each record, as the dataclass that was appended. Those of another source are left out."""
         for number, line in enumerate(self._whole_lines(), start=1):
-            if line.strip():
-                record = self._verified(number, line)
-                if not self._is_stale(record):
-                    marks = ("run", "source", "traceback")
-                    yield number, {key: value for key, value in record.items() if key not in marks}
+            if line.strip() and not self._is_stale(record := self._verified(number, line)):
+                try:
+                    value = from_json(kind, migrate.journal_record(self._manifest, record))
+                except (AttributeError, LookupError, TypeError, ValueError):
+                    raise self._damaged(number) from None
+                yield value
 
-    def append(self, record: object) -> None:
-        """Returns once the record is on disk."""
+    def append(self, record: object, traceback: str = "") -> None:
+        """Returns once the record, a dataclass, is on disk."""
         if self._whole_bytes is None:
             self._whole_bytes = sum(map(len, self._whole_lines()))
-        marked = jsonable(record) | {"run": self._run}
+        marked = jsonable(record) | {"format": migrate.FORMAT, "run": self._run}
+        if traceback:
+            marked["traceback"] = traceback
         if self._source is not None:
             marked["source"] = self._source
         line = (json.dumps(marked | {"checksum": digest(marked)[:_MARK_LENGTH]}) + "\n").encode()
@@ -74,7 +75,7 @@ class Journal:
             write_atomically(self.path, b"".join(kept))
             self._whole_bytes = None
 
-    def damaged(self, number: int) -> UsageError:
+    def _damaged(self, number: int) -> UsageError:
         return UsageError(f"{self.path}, line {number}, is damaged. Delete that line to measure it again.")
 
     def _verified(self, number: int, line: bytes) -> dict[str, Any]:
@@ -83,24 +84,32 @@ class Journal:
         except (ValueError, RecursionError):
             record = None
         if not isinstance(record, dict) or not record:
-            raise self.damaged(number)
+            raise self._damaged(number)
         if "checksum" in record or "run" in record:
             if record.pop("checksum", None) != digest(record)[:_MARK_LENGTH]:
-                raise self.damaged(number)
+                raise self._damaged(number)
             if record.get("run") != self._run:
                 raise UsageError(
                     f"{self.path}, line {number}, was written for another run or another file. "
                     "Restore this run's own journal, or delete it to measure everything in it again."
                 )
-        elif self._needs_marks:
-            raise self.damaged(number)
+        elif not migrate.may_lack_checksum(self._manifest):
+            raise self._damaged(number)
         return record
 
     def _is_stale(self, record: dict[str, Any]) -> bool:
-        """A record of release 0.1 names no source. Whoever replaces its weights must set it aside."""
         return self._source is not None and record.get("source", self._source) != self._source
 
     def _whole_lines(self) -> Iterator[bytes]:
         if self.path.exists():
             with self.path.open("rb") as file:
                 yield from (line for line in file if line.endswith(b"\n"))
+
+
+def cached_in_folder(folder: Path, name: str, kind: type[Value], make: Callable[[], Value]) -> Value:
+    """What `make` returned the first time. It is for what depends on timings, which a resume must keep."""
+    journal = Journal(folder, f"{name}.jsonl")
+    for stored in journal.read(kind):
+        return stored
+    journal.append(made := make())
+    return made

@@ -1,11 +1,7 @@
 """The one resumable loop: compute the items that a journal lacks, and record each as it finishes."""
 
-import abc
-import functools
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
-from typing import Any, Generic, TypeVar
-
-from pydantic import TypeAdapter, ValidationError
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from typing import Generic, TypeVar
 
 from robustnas.core.failures import Lost, MachineError, TracedCause, blames_machine
 from robustnas.core.progress import log
@@ -17,15 +13,17 @@ Compute = Callable[[list[Item]], Iterable[tuple[int, Value | Lost]]]
 """Gives each item's index and value, in any order. A pool's `map` is one."""
 
 
-class JournalledMap(abc.ABC, Generic[Item, Value]):
-    """A subclass says how its values are written and read. The other hooks are optional.
+class JournalledMap(Generic[Item, Value]):
+    """Each value is a dataclass of the type `kind`, and is one record of the journal. The hooks are optional.
 
     A candidate's own failure is final. A machine's is recorded too, but is tried again by the next
     map over the same journal, and `unmeasured` counts those that remain.
     """
 
-    def __init__(self, journal: Journal | None) -> None:
-        """Without a `journal`, nothing outlives this object."""
+    def __init__(
+        self, journal: Journal | None, kind: type[Value], key_of: Callable[[Value], Hashable]
+    ) -> None:
+        """`key_of` gives the key of a value's item, or None to skip it. `journal` may be None."""
         self.known: dict[Hashable, Value] = {}
         self._journal = journal
         self._asked: set[Hashable] = set()
@@ -33,26 +31,16 @@ class JournalledMap(abc.ABC, Generic[Item, Value]):
         self._shown_tracebacks: set[str] = set()
         if journal is not None:
             journal.set_aside(only_stale=True)
-            for number, record in journal.numbered_records():
-                try:
-                    self._learn(*self.read(record))
-                except (AttributeError, LookupError, TypeError, ValueError):
-                    raise journal.damaged(number) from None
-
-    @abc.abstractmethod
-    def write(self, item: Item, value: Value) -> Mapping[str, Any]:
-        """The journal's record of `value`."""
-
-    @abc.abstractmethod
-    def read(self, record: dict[str, Any]) -> tuple[Hashable, Value]:
-        """A record's key and value. If this raises, the line is refused as damaged."""
+            for value in journal.read(kind):
+                if (key := key_of(value)) is not None:
+                    self._learn(key, value)
 
     def key(self, item: Item) -> Hashable:
         return item
 
     def failures(self, value: Value) -> Iterable[str | None]:
         """The causes of whatever failed in `value`."""
-        return ()
+        return [getattr(value, "failure", None)]
 
     def failed(self, item: Item, cause: str) -> Value:
         """The value that stands for an item whose worker was lost."""
@@ -108,13 +96,11 @@ class JournalledMap(abc.ABC, Generic[Item, Value]):
         return sum(any(map(blames_machine, self.failures(self.known[key]))) for key in self._asked)
 
     def _record(self, item: Item, value: Value) -> None:
-        record = dict(self.write(item, value))
-        for cause in self.failures(value):
-            if isinstance(cause, TracedCause):
-                record["traceback"] = record.get("traceback", "") + cause.traceback
-                self._show_once(cause)
+        traced = [cause for cause in self.failures(value) if isinstance(cause, TracedCause)]
+        for cause in traced:
+            self._show_once(cause)
         if self._journal is not None:
-            self._journal.append(record)
+            self._journal.append(value, "".join(cause.traceback for cause in traced))
         self._tried.add(self.key(item))
         self._learn(self.key(item), value)
 
@@ -136,19 +122,3 @@ def in_turn(function: Callable[[Item], Value]) -> Compute[Item, Value]:
         return enumerate(map(function, items))
 
     return compute
-
-
-@functools.cache
-def _adapter(kind: Any) -> TypeAdapter[Any]:
-    return TypeAdapter(kind)
-
-
-def check_types(kind: Any, value: Any) -> Any:
-    """`value` unchanged, if it is the JSON form of `kind`: a dataclass, or a type such as list[int]."""
-    try:
-        _adapter(kind).validate_python(value)
-    except ValidationError as error:
-        # A number that is not finite is written as null.
-        if any(fault["type"] != "float_type" or fault["input"] is not None for fault in error.errors()):
-            raise
-    return value

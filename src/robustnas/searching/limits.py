@@ -1,23 +1,21 @@
 """Limits on the final network: timing it, and choosing a size at which they can be met."""
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
 import torch
 
 from robustnas.core.devices import torch_threads
-from robustnas.core.errors import UsageError
 from robustnas.core.files import jsonable
 from robustnas.core.seeds import derive_rng, digest
 from robustnas.networks.latency import latency_ms
-from robustnas.runs.folder import LATENCIES, MANIFEST
+from robustnas.runs.folder import LATENCIES
 from robustnas.runs.journal import Journal
-from robustnas.runs.journalled import JournalledMap, check_types, in_turn
+from robustnas.runs.journalled import JournalledMap, in_turn
 from robustnas.spaces.base import Skeleton, Space
-from robustnas.spaces.catalogue import build_network, check_sizes, takes_size
-from robustnas.spaces.configured import travelling
+from robustnas.spaces.catalogue import build_network, takes_size
+from robustnas.spaces.configured import with_settings_in_text
 from robustnas.strategies.domain import Constraints, Domain
 
 _WIDTHS, _DEPTHS = (32, 24, 16, 12, 8, 6, 4, 3, 2), (8, 5, 3, 1)
@@ -27,40 +25,41 @@ _TYPICAL, _ENOUGH = 5, 3
 
 @dataclass(frozen=True)
 class Latency:
-    """The median time for one image in plain PyTorch. The defaults are for records of release 0.1."""
+    """The median time for one image in plain PyTorch."""
 
     ms: float
-    device: str = "an unrecorded device"
-    threads: int = 1
+    device: str
+    threads: int
     limit_ms: float | None = None
 
 
-class LatencyMeter(JournalledMap[tuple[str, Skeleton], Latency]):
+@dataclass(frozen=True, kw_only=True)
+class _Timing(Latency):
+    key: str
+
+
+class LatencyMeter(JournalledMap[tuple[str, Skeleton], _Timing]):
     """Timings vary, so each is recorded, and a resumed search draws the same candidates."""
 
     def __init__(self, folder: Path, device: torch.device) -> None:
-        super().__init__(Journal(folder, LATENCIES))
+        super().__init__(Journal(folder, LATENCIES), _Timing, lambda timing: timing.key)
         self._device = device
 
     def __call__(self, arch: str, skeleton: Skeleton) -> float:
         return self.timing(arch, skeleton).ms
 
     def timing(self, arch: str, skeleton: Skeleton) -> Latency:
-        return self.map([(arch, skeleton)], in_turn(self._time))[0]
+        timing = self.map([(arch, skeleton)], in_turn(self._time))[0]
+        return Latency(timing.ms, timing.device, timing.threads)
 
-    def _time(self, item: tuple[str, Skeleton]) -> Latency:
+    def _time(self, item: tuple[str, Skeleton]) -> _Timing:
         # One thread, as in the search loop, so that every timing that meets the limit is of one kind.
         with torch_threads(1):
-            return Latency(latency_ms(build_network(*item, seed=0), self._device), str(self._device), 1)
+            ms = latency_ms(build_network(*item, seed=0), self._device)
+        return _Timing(ms, str(self._device), 1, key=self.key(item))
 
-    def key(self, item: tuple[str, Skeleton]) -> Hashable:
+    def key(self, item: tuple[str, Skeleton]) -> str:
         return digest(item[0], jsonable(item[1]))[:16]
-
-    def write(self, item: tuple[str, Skeleton], value: Latency) -> dict[str, Any]:
-        return {"key": self.key(item), "ms": value.ms, "device": value.device, "threads": value.threads}
-
-    def read(self, record: dict[str, Any]) -> tuple[Hashable, Latency]:
-        return record.pop("key"), Latency(**check_types(Latency, record | {"ms": float(record["ms"])}))
 
 
 def fitting_skeleton(
@@ -73,7 +72,7 @@ def fitting_skeleton(
     keep_channels: bool,
 ) -> Skeleton:
     """The largest size at which typical networks meet the limits. It narrows first, then drops cells."""
-    space, rng = travelling(space, largest), derive_rng("typical")
+    space, rng = with_settings_in_text(space, largest), derive_rng("typical")
     typical = [space.decode(space.sample(rng)) for _ in range(_TYPICAL)]
     if not any(takes_size(typical[0], size, largest.image_shape) for size in ("cells", "channels")):
         keep_cells = keep_channels = True
@@ -90,15 +89,3 @@ def fitting_skeleton(
             break
     domain.check_possible()
     return domain.skeleton
-
-
-def size_warnings(
-    archs: Sequence[str], cells: int | None, channels: int | None, skeleton: Skeleton, out: str | Path | None
-) -> list[str]:
-    """Refuse a size that changes nothing. A folder that release 0.1 began with one only gets a warning."""
-    try:
-        return check_sizes(archs, cells, channels, skeleton.image_shape) if archs else []
-    except UsageError as refusal:
-        if out is None or not (Path(out) / MANIFEST).exists():
-            raise
-        return [str(refusal)]

@@ -3,8 +3,7 @@
 import heapq
 import math
 from collections import deque
-from collections.abc import Callable, Hashable, Iterable, Iterator
-from typing import Any
+from collections.abc import Callable, Hashable, Iterator
 
 from threadpoolctl import threadpool_limits
 
@@ -16,7 +15,7 @@ from robustnas.core.records import Outcome, Request, TermRanking
 from robustnas.evaluators.measurer import Measurer
 from robustnas.execution.pool import Pool
 from robustnas.runs.journal import Journal
-from robustnas.runs.journalled import JournalledMap, check_types
+from robustnas.runs.journalled import JournalledMap
 from robustnas.spaces.base import Skeleton
 from robustnas.spaces.catalogue import cost_of
 from robustnas.strategies.base import Problem, Strategy, Study
@@ -26,21 +25,11 @@ class Outcomes(JournalledMap[Request, Outcome]):
     """Every measurement of a search, by architecture and fidelity."""
 
     def __init__(self, journal: Journal | None, skeleton: Skeleton) -> None:
-        super().__init__(journal)
+        super().__init__(journal, Outcome, lambda outcome: (outcome.arch, outcome.fidelity))
         self._skeleton = skeleton
 
     def key(self, item: Request) -> Hashable:
         return item.arch, item.fidelity
-
-    def write(self, item: Request, value: Outcome) -> dict[str, Any]:
-        return value.record()
-
-    def read(self, record: dict[str, Any]) -> tuple[Hashable, Outcome]:
-        outcome = Outcome.from_record(check_types(Outcome, record))
-        return (outcome.arch, outcome.fidelity), outcome
-
-    def failures(self, value: Outcome) -> Iterable[str | None]:
-        return [value.failure]
 
     def failed(self, item: Request, cause: str) -> Outcome:
         return Outcome(

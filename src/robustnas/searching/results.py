@@ -29,21 +29,27 @@ class Candidate:
 
 
 @dataclass(frozen=True)
-class SearchResult(Result):
-    """What `search` found. `best.arch`, or the result itself, can be given to `train`."""
+class Ranking(Result):
+    """The candidates from which a network was chosen."""
 
     best: Candidate
     evaluations: int
     """Distinct architectures at the highest fidelity, whether scored, bounded or failed."""
     top: list[Candidate]
+    seconds: float
+    """Spent measuring candidates, summed over workers."""
+
+
+@dataclass(frozen=True)
+class SearchResult(Ranking):
+    """What `search` found. `best.arch`, or the result itself, can be given to `train`."""
+
     pareto: list[Candidate]
     """Those that no other scored candidate beats on robustness, clean accuracy and size together."""
     bounded: int
     failures: int
     low_fidelity: int
     stopped: str
-    seconds: float
-    """Spent measuring candidates, summed over workers."""
     passes: int
     skeleton: Skeleton
     findings: dict[str, Any]
@@ -55,7 +61,6 @@ class SearchResult(Result):
     """The best network's, under a limit on latency."""
     unmeasured: int = 0
     """Candidates that the machine failed to measure. A repeat of the command tries them again."""
-    warnings: list[str] = field(default_factory=list)
     out: Path | None = None
 
 

@@ -1,74 +1,122 @@
-"""Carries a search out in its run folder."""
+"""A whole search, carried out in its run folder."""
 
 import math
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from robustnas.core.device_faults import report_device_fault
 from robustnas.core.devices import choose_device
-from robustnas.core.failures import incomplete_warnings
-from robustnas.core.files import jsonable
+from robustnas.core.failures import warn_if_incomplete
+from robustnas.core.notices import collecting, warn
 from robustnas.core.progress import log, progress
-from robustnas.core.registry import Spec
 from robustnas.core.seeds import derive_rng
-from robustnas.evaluators.base import Context
+from robustnas.data.dataset import Dataset
+from robustnas.evaluators.base import Context, Evaluator, Setup
 from robustnas.evaluators.proxy import ArchScorer
 from robustnas.execution.resources import Resources
-from robustnas.networks.device_check import device_warning
-from robustnas.proxies.base import PROXIES
+from robustnas.models.architectures import Size
+from robustnas.networks.device_check import device_warnings
+from robustnas.presets import Preset
+from robustnas.proxies.base import Proxy
 from robustnas.runs.folder import RunFolder, open_run
 from robustnas.runs.journal import Journal
+from robustnas.runs.output import Output
 from robustnas.searching.limits import LatencyMeter
 from robustnas.searching.loop import SearchLoop
-from robustnas.searching.plan import SearchPlan
 from robustnas.searching.results import SearchResult, summarise
 from robustnas.searching.scores import score_rows, scoring_settings
-from robustnas.strategies.base import Problem
-from robustnas.strategies.domain import Domain
+from robustnas.spaces.base import Skeleton, Space
+from robustnas.spaces.catalogue import check_sizes
+from robustnas.spaces.configured import with_settings_in_text
+from robustnas.strategies.base import Problem, Strategy
+from robustnas.strategies.domain import Constraints, Domain
 
 
-def carry_out(
-    plan: SearchPlan, folder: RunFolder, resources: Resources, top: int, *, prune: bool
-) -> SearchResult:
-    context = plan.context
-    # With Ray, a named GPU is the cluster's, and this machine may have none.
-    device = choose_device(None if resources.ray and resources.device != "cpu" else resources.device)
-    report_device_fault(device_warning(device))
-    meter = LatencyMeter(folder.path, device)
-    domain = Domain(context.space, context.skeleton, plan.constraints, plan.setup.members, meter)
-    domain.check_possible()
-    measurer = plan.setup.make(folder.path, device)
-    prior = None if plan.warm_start is None else _prior(plan.warm_start, context, folder.path, resources)
-    rng = derive_rng(context.seed, "strategy")
-    problem = Problem(domain, plan.budget, rng, measurer.evaluations, measurer.has_low_fidelity, prior)
-    stays_here = measurer.runs_here and resources.workers is None
-    with (
-        resources.pool(measurer, plan.budget, cheap=measurer.cheap or stays_here, wide=stays_here) as pool,
-        progress("Searching", plan.budget) as advance,
-    ):
-        loop = SearchLoop(measurer, pool, Journal(folder.path, source=measurer.source), advance)
-        candidates = loop.run(plan.strategy, problem, top if prune else None)
-    result = summarise(candidates, loop.measured, problem, top)
-    if (limit := plan.constraints.max_latency_ms) is not None:
-        timing = meter.timing(result.best.arch, context.skeleton)
-        result = replace(result, latency=replace(timing, limit_ms=limit))
-    return replace(
-        result,
-        evaluator=jsonable(folder.settings["evaluator"]),
-        warm_start=None if plan.warm_start is None else PROXIES.spec(plan.warm_start),
-        unmeasured=loop.outcomes.unmeasured,
-        warnings=plan.warnings + incomplete_warnings(loop.outcomes.unmeasured),
-    )
+@dataclass(frozen=True)
+class Search:
+    space_name: str
+    space: Space
+    strategy_name: str
+    strategy: Strategy
+    evaluator_name: str
+    evaluator: Evaluator
+    warm_start: tuple[str, Proxy] | None
+    """The proxy whose scores the strategy is given to start from, with its name."""
+    constraints: Constraints
+    budget: int
+    preset: Preset
+    seed: int
+    top: int
+    prune: bool
+
+    def check_size(self, size: Size, skeleton: Skeleton) -> None:
+        """Refuse cells or channels that do not change this space's networks."""
+        example = with_settings_in_text(self.space, skeleton).decode(self.space.smallest())
+        check_sizes([example], *size, skeleton.image_shape)
+
+    def run(self, dataset: Dataset, skeleton: Skeleton, output: Output, resources: Resources) -> SearchResult:
+        """`skeleton` is the size of the final network, to which the limits apply."""
+        space = with_settings_in_text(self.space, skeleton)
+        context = Context(
+            space, self.space_name, skeleton, dataset, self.preset, self.seed, bool(resources.ray)
+        )
+        setup = self.evaluator.setup(context)
+        settings = {
+            "space": [self.space_name, self.space],
+            "strategy": [self.strategy_name, self.strategy],
+            "evaluator": {"name": self.evaluator_name, **setup.settings},
+            "warm_start": self.warm_start,
+            "skeleton": skeleton,
+            "data": dataset.identity(),
+            **{name: getattr(self, name) for name in ("constraints", "budget", "seed", "top", "prune")},
+        }
+        with collecting(), output.open("search", settings) as folder:
+            warn(*dataset.warnings)
+            return folder.save_result(
+                replace(self._search(context, setup, folder, resources), out=output.path)
+            )
+
+    def _search(
+        self, context: Context, setup: Setup, folder: RunFolder, resources: Resources
+    ) -> SearchResult:
+        # With Ray, a named GPU is the cluster's, and this machine may have none.
+        device = choose_device(None if resources.ray and resources.device != "cpu" else resources.device)
+        warn(*device_warnings(device))
+        meter = LatencyMeter(folder.path, device)
+        domain = Domain(context.space, context.skeleton, self.constraints, setup.members, meter)
+        domain.check_possible()
+        measurer = setup.make(folder.path, device)
+        prior = self.warm_start and _prior(*self.warm_start, context, folder.path, resources)
+        rng = derive_rng(self.seed, "strategy")
+        problem = Problem(domain, self.budget, rng, measurer.evaluations, measurer.has_low_fidelity, prior)
+        stays_here = measurer.runs_here and resources.workers is None
+        with (
+            resources.pool(
+                measurer, self.budget, cheap=measurer.cheap or stays_here, wide=stays_here
+            ) as pool,
+            progress("Searching", self.budget) as advance,
+        ):
+            loop = SearchLoop(measurer, pool, Journal(folder.path, source=measurer.source), advance)
+            candidates = loop.run(self.strategy, problem, self.top if self.prune else None)
+        result = summarise(candidates, loop.measured, problem, self.top)
+        if (limit := self.constraints.max_latency_ms) is not None:
+            timing = meter.timing(result.best.arch, context.skeleton)
+            result = replace(result, latency=replace(timing, limit_ms=limit))
+        warn_if_incomplete(loop.outcomes.unmeasured)
+        return replace(
+            result,
+            evaluator=folder.settings["evaluator"],
+            warm_start=self.warm_start and self.warm_start[0],
+            unmeasured=loop.outcomes.unmeasured,
+        )
 
 
 def _prior(
-    proxy: Spec, context: Context, folder: Path, resources: Resources
+    name: str, proxy: Proxy, context: Context, folder: Path, resources: Resources
 ) -> Callable[[list[str]], list[float]]:
     """The proxy's scores, which are kept in a stage of their own."""
-    proxies, dataset = PROXIES.several([proxy]), context.dataset
+    proxies, dataset = {name: proxy}, context.dataset
     skeleton = replace(context.skeleton, classes=len(dataset.classes), image_shape=dataset.image_shape)
-    (name,) = proxies
 
     def scores(archs: list[str]) -> list[float]:
         log.info("Starting warm, from the proxy %s on %d networks", name, len(archs))

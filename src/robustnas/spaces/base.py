@@ -113,7 +113,7 @@ class Space(Settings, abc.ABC):
         return self.repair(tuple(values[rng.integers(len(values))] for values in self.choices()), rng)
 
     def repair(self, genes: Genes, rng: np.random.Generator) -> Genes:
-        """Mend genes that break a rule between choices."""
+        """Fix genes that break a rule between choices."""
         return genes
 
     def shrunk(self, genes: Genes, fits: Callable[[Genes], bool], rng: np.random.Generator) -> Genes | None:

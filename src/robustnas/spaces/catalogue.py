@@ -8,8 +8,9 @@ from importlib import resources
 from typing import Any, NamedTuple
 
 from robustnas.core import limits
-from robustnas.core.errors import UsageError, excerpt, some, unknown
+from robustnas.core.errors import UsageError, excerpt, format_list, unknown
 from robustnas.core.isolation import seeded
+from robustnas.core.notices import warn
 from robustnas.core.registry import fold_name
 from robustnas.networks.graph import Graph, Shape
 from robustnas.networks.network import Network
@@ -104,8 +105,8 @@ def takes_size(arch: str, size: str, image_shape: Shape = (3, 32, 32)) -> bool:
 
 def check_sizes(
     archs: Sequence[str], cells: int | None, channels: int | None, image_shape: Shape = (3, 32, 32)
-) -> list[str]:
-    """Refuse sizes that change none of `archs`. Returns a warning for each that leaves some unchanged."""
+) -> None:
+    """Refuse sizes that change none of `archs`, and warn of each that leaves some unchanged."""
     examples = {_class_of(space) if (space := space_of(arch)) else arch: arch for arch in reversed(archs)}
     given = [size for size, value in (("cells", cells), ("channels", channels)) if value is not None]
     unchanged = {
@@ -116,10 +117,10 @@ def check_sizes(
     }
     if examples and given and all(len(names) == len(examples) for names in unchanged.values()):
         flags, names = " or ".join(unchanged), next(iter(unchanged.values()))
-        raise UsageError(f"Setting {flags} has no effect on {some(names)}. Leave it out.")
-    return [
-        f"{flag} has no effect on {some(names)} and the like." for flag, names in unchanged.items() if names
-    ]
+        raise UsageError(f"Setting {flags} has no effect on {format_list(names)}. Leave it out.")
+    for flag, names in unchanged.items():
+        if names:
+            warn(f"{flag} has no effect on {format_list(names)} and the like.")
 
 
 def build_network(arch: str, skeleton: Skeleton, seed: int) -> Network:

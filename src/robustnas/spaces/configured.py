@@ -113,7 +113,7 @@ class Configured(Space):
             return False
 
 
-def travelling(space: Space, skeleton: Skeleton) -> Space:
+def with_settings_in_text(space: Space, skeleton: Skeleton) -> Space:
     """`space`, or a stand-in whose texts are enough to build its networks in any process."""
     if type(space).__module__.startswith("robustnas."):  # our texts say everything
         return space

@@ -5,16 +5,12 @@ from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any, Literal
 
-from torch import nn
-
 from robustnas.core.errors import UsageError
 from robustnas.networks.network import Network
 from robustnas.networks.weights import (
     DamagedFileError,
     State,
     load_strictly,
-    read_tensor_file,
-    tensor_file_bytes,
 )
 from robustnas.spaces.base import Skeleton
 from robustnas.spaces.catalogue import build_network, tidy_arch
@@ -33,7 +29,7 @@ class ModelCard:
     cropped: bool = False
     origin: Origin = "architecture"
     data: dict[str, Any] | None = field(default=None, repr=False)
-    """A `DataRecord`: where its data is, its pixel scale, and the hashes of the pictures that it saw."""
+    """A `DataRecord`: where its data is, its pixel scale, and the hashes of the images that it saw."""
     training: dict[str, Any] = field(default_factory=dict)
     """What `train` recorded: a digest of its settings, the radius, and each epoch's figures."""
 
@@ -42,16 +38,6 @@ class ModelCard:
         if self.mean and self.std:
             network.normalise_with(self.mean, self.std)
         return network
-
-
-def model_bytes(network: nn.Module, card: ModelCard) -> bytes:
-    """The auxiliary head serves training only, and is left out."""
-    state = {
-        name: tensor
-        for name, tensor in network.state_dict().items()
-        if not name.startswith("auxiliary_head.")
-    }
-    return tensor_file_bytes(state, "model", {"card": card})
 
 
 def card_from(details: Mapping[str, Any], path: Path) -> ModelCard:
@@ -73,10 +59,3 @@ def network_from(state: State, card: ModelCard, path: Path) -> Network:
         ) from None
     load_strictly(network, state, path)
     return network.eval()
-
-
-def read_model(path: Path) -> tuple[Network, ModelCard]:
-    """A network of one of the spaces. `models.files.read_model_file` also reads outside models."""
-    state, details = read_tensor_file(path, "model")
-    card = card_from(details, path)
-    return network_from(state, card, path), card

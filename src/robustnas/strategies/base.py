@@ -48,8 +48,6 @@ class Strategy(Settings, abc.ABC):
     takes_prior: ClassVar[bool] = False
     space_settings: ClassVar[Mapping[str, Mapping[str, object]]] = {}
     """By space: the defaults that this strategy's paper gives it."""
-    former_defaults: ClassVar[Mapping[str, object]] = {}
-    """What release 0.1 did, for each setting that it lacked. Its folders resume so."""
 
     @abc.abstractmethod
     def plan(self, problem: Problem) -> Plan:

@@ -1,6 +1,5 @@
 """Bayesian optimisation with a Gaussian process on ranks."""
 
-from collections.abc import Mapping
 from typing import ClassVar
 
 import numpy as np
@@ -22,7 +21,6 @@ class Bayes(Strategy):
     """
 
     takes_prior: ClassVar[bool] = True
-    former_defaults: ClassVar[Mapping[str, object]] = {"warm": False}
 
     warm: bool = True
     """Whether to start from the default proxy, which is free, when --proxy names no other."""

@@ -4,13 +4,6 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from robustnas.training.recipes import Recipe
-
-
-def augmented(images: Tensor, recipe: Recipe, mirrorable: bool) -> Tensor:
-    """`mirrorable` is what the data set says of its images, which the recipe may overrule."""
-    return augment(images, recipe.shift, mirrorable if recipe.flip is None else recipe.flip, recipe.reflect)
-
 
 def augment(images: Tensor, shift: float, flip: bool, reflect: bool = False) -> Tensor:
     """Move each image by up to the share `shift` of its side, over black or its reflection. Mirror half."""

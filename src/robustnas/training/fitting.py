@@ -1,16 +1,15 @@
-"""From an architecture, a data set and a recipe to a trained network."""
+"""From a module, a data set and a recipe to a trained module."""
 
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from torch import nn
 
-from robustnas.core.errors import UsageError
 from robustnas.data.dataset import Dataset, Split
+from robustnas.networks.logits import Normalisation
 from robustnas.networks.network import Network
 from robustnas.spaces.base import Skeleton
-from robustnas.spaces.catalogue import cost_of
-from robustnas.spaces.saved import ModelCard
+from robustnas.spaces.catalogue import build_network
 from robustnas.training.batches import channel_statistics
 from robustnas.training.history import History
 from robustnas.training.loop import Training, TrainingData
@@ -20,40 +19,43 @@ from robustnas.training.resolution import at_working_resolution
 
 
 @dataclass(frozen=True)
-class Fitter:
-    """All that training needs but the architecture. It holds no test images."""
+class Trainer:
+    """All that training needs but the model. It holds no test images."""
 
     data: TrainingData
-    blank_card: ModelCard
     recipe: Recipe
     seed: int
+    statistics: Normalisation | None = None
+    """The data's, if the recipe normalises."""
     seconds: float | None = None
     """A time for each training to fill, in place of the recipe's number of images."""
 
     @classmethod
-    def of(cls, dataset: Dataset, skeleton: Skeleton, recipe: Recipe, seed: int) -> "Fitter":
-        mean, std = channel_statistics(dataset.train) if recipe.normalise else (None, None)
-        card = ModelCard("", skeleton, dataset.classes, mean, std, dataset.cropped)
-        return cls(TrainingData(dataset.train, dataset.validation, dataset.flips), card, recipe, seed)
+    def of(
+        cls,
+        dataset: Dataset,
+        recipe: Recipe,
+        seed: int,
+        seconds: float | None = None,
+        extra: Split | None = None,
+    ) -> "Trainer":
+        data = TrainingData(dataset.train, dataset.validation, recipe.flips(dataset), extra)
+        return cls(
+            data, recipe, seed, channel_statistics(dataset.train) if recipe.normalise else None, seconds
+        )
 
-    def portable(self) -> "Fitter":
+    def portable(self) -> "Trainer":
         """A copy with its images in memory, for a machine that cannot see this one's cache."""
         return replace(self, data=self.data.changed(Split.in_memory))
 
-    def card(self, arch: str) -> ModelCard:
-        if not cost_of(arch, self.blank_card.skeleton).connected:
-            raise UsageError(
-                f"{arch} is disconnected: its output does not depend on the image. Choose another."
-            )
-        return replace(self.blank_card, arch=arch)
+    def network(self, arch: str, skeleton: Skeleton) -> Network:
+        """A new network to train, for trials that are not saved."""
+        network = build_network(arch, replace(skeleton, auxiliary=self.recipe.auxiliary > 0), self.seed)
+        if self.statistics is not None:
+            network.normalise_with(*self.statistics)
+        return network
 
     def fit(
-        self, arch: str, ranks: Ranks, checkpoint: Path | None = None, label: str | None = None
-    ) -> tuple[Network, History]:
-        network = self.card(arch).network(self.seed, auxiliary=self.recipe.auxiliary > 0)
-        return network, self.fit_module(network, ranks, checkpoint, label, origin=arch)
-
-    def fit_module(
         self,
         module: nn.Module,
         ranks: Ranks,

@@ -49,10 +49,19 @@ class Checkpoint(NamedTuple):
         if details.get("training", training) != training:
             raise foreign_checkpoint(path)
         stored = details["history"]
-        if "best_merit" in stored:  # from before epochs could differ in length
-            stored["peak_score"] = stored["best_score"] = stored.pop("best_merit")
+        if stored["epoch_start"] is None:
             stored["epoch_start"] = len(stored["epochs"]) * epoch_steps
         return cls(tensors, History(**stored), details["scaler"])
+
+
+def seconds_spent(checkpoint: Path | None) -> float:
+    """How long the training that wrote `checkpoint` has taken, or 0 if that is not known."""
+    try:
+        return (
+            float(read_tensor_file(checkpoint, "checkpoint")[1]["history"]["seconds"]) if checkpoint else 0.0
+        )
+    except (UsageError, KeyError):
+        return 0.0
 
 
 def foreign_checkpoint(path: Path) -> UsageError:

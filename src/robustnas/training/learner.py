@@ -8,8 +8,8 @@ import torch
 from torch import Tensor, nn
 
 from robustnas.core.isolation import evaluating, seeded
+from robustnas.networks.backends import training_passes
 from robustnas.networks.network import LayerTree, Network
-from robustnas.networks.stepping import training_passes
 from robustnas.networks.weights import State
 from robustnas.training.augmentation import cut_and_mix
 from robustnas.training.objectives import Objective

@@ -21,7 +21,7 @@ from robustnas.data.stores import Joined
 from robustnas.networks.network import LayerTree
 from robustnas.networks.weights import State
 from robustnas.spaces.supernet import Supernet
-from robustnas.training.augmentation import augmented
+from robustnas.training.augmentation import augment
 from robustnas.training.batches import Feeder
 from robustnas.training.history import Checkpoint, History, foreign_checkpoint
 from robustnas.training.learner import Learner, section
@@ -29,7 +29,7 @@ from robustnas.training.objectives import Objective
 from robustnas.training.ranks import Ranks
 from robustnas.training.recipes import Recipe
 from robustnas.training.selection import handle_collapse, keeps_epoch
-from robustnas.training.sizing import settled
+from robustnas.training.sizing import resolve_auto
 from robustnas.training.timetable import Timetable
 from robustnas.training.validation import Validator, Verdict
 
@@ -76,12 +76,12 @@ class Training:
         origin: object = None,
     ) -> None:
         self._clock = self._saved_at = time.monotonic()
-        self._recipe = recipe = settled(recipe, len(data.train), len(data.extra or ()))
+        self._recipe = recipe = resolve_auto(recipe, len(data.train), len(data.extra or ()))
         self._data, self._seed, self._ranks, self._checkpoint = data, seed, ranks, checkpoint
         sources = checkpoint and [origin, recipe, seed, data.train.fingerprint(), len(data.extra or ())]
         self._identity = digest(jsonable(sources))
         self._timetable = Timetable(recipe, data.train.labels, seed, seconds, len(data.extra or ()))
-        self._objective = Objective(recipe, data.train.image_shape[0])
+        self._objective = Objective(recipe, data.train.image_shape)
         example = data.train.subset(slice(recipe.batch_size)).tensors(ranks.device)[0]
         self._learner = Learner(network, recipe, self._objective, ranks, example)
         self._feeder = Feeder(data.all_images(), ranks.device)
@@ -122,7 +122,7 @@ class Training:
         return round(self._timetable.done(self._history) * self._timetable.planned_steps)
 
     def _train_epoch(self, advance: Callable[[int], None]) -> float:
-        """Finish the current epoch, and return its images a second."""
+        """Finish the current epoch, and return its images per second."""
         history, recipe, network = self._history, self._recipe, self._learner.network
         history.path = self._learner.path
         if isinstance(network, LayerTree):
@@ -148,7 +148,7 @@ class Training:
         else:
             self._learner.pace_statistics(number, self._timetable.planned_steps)
         with seeded(derive_seed(self._seed, number, self._ranks.rank), images.device), torch.enable_grad():
-            changed = augmented(images, self._recipe, self._data.flips)
+            changed = augment(images, self._recipe.shift, self._data.flips, self._recipe.reflect)
             return self._learner.step(changed, labels, self._timetable.done(self._history, 0.5), number)
 
     def _close_epoch(self, speed: float, shown: bool) -> bool:

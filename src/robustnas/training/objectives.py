@@ -7,8 +7,8 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from robustnas.attacks.base import ATTACKS, Attack, Clean, Target, input_gradient
-from robustnas.attacks.norms import Iterative, MarginLinf, PgdLinf
-from robustnas.attacks.suites import at_radius, choose_attacks
+from robustnas.attacks.norms import Iterative, PgdLinf
+from robustnas.attacks.suites import applicable, at_radius
 from robustnas.core.errors import UsageError
 from robustnas.core.settings import parse_spec
 from robustnas.networks.frozen import Classifier
@@ -20,9 +20,9 @@ ONE_STEP = ("fast", "fgsm", "n-fgsm")
 
 
 class Objective:
-    def __init__(self, recipe: Recipe, channels: int) -> None:
+    def __init__(self, recipe: Recipe, image_shape: tuple[int, ...]) -> None:
         self._recipe = recipe
-        self._attacks = {name: a for name, a in _training_attacks(recipe).items() if a.applies_to(channels)}
+        self._attacks = applicable(_training_attacks(recipe), image_shape)
         if recipe.objective == "multi" and not self._attacks:
             raise UsageError(
                 "None of the recipe's threats applies to these images. Add one that needs no colour."
@@ -136,25 +136,15 @@ def _training_attacks(recipe: Recipe) -> dict[str, Attack]:
         case "fast":  # Wong et al. (2020)
             return {"fast": PgdLinf(eps=recipe.eps, steps=1, step=recipe.step or 1.25 * recipe.eps)}
         case "multi":
-            return {text: _threat(text, recipe, steps=recipe.steps) for text in recipe.threats}
+            return {text: threat_attack(text, recipe, steps=recipe.steps) for text in recipe.threats}
         case "pgd" | "trades":
             step = recipe.step or recipe.eps * max(_PAPER_STEP, 1.25 / recipe.steps)
             return {"pgd": PgdLinf(eps=recipe.eps, steps=recipe.steps, step=step, start="jitter")}
 
 
-def _threat(text: str, recipe: Recipe, **iterative: int) -> Attack:
+def threat_attack(text: str, recipe: Recipe, **iterative: int) -> Attack:
     """With the recipe's radius if it is an l∞ attack, and any `iterative` settings, unless it has its own."""
     name, settings = parse_spec(text)
     if "eps" not in settings and ATTACKS.create(text).is_linf():
         text = at_radius(text, recipe.eps)
     return ATTACKS.create(text, **(iterative if issubclass(ATTACKS.lookup(name), Iterative) else {}))
-
-
-def final_attacks(recipe: Recipe) -> dict[str, Attack]:
-    """What a model is judged by: PGD-20 at its radius, and at full strength whatever it trained against."""
-    attacks = choose_attacks(["clean", "pgd-linf"], None, eps=recipe.eps)
-    if recipe.selection == "balanced" or recipe.smoothing:
-        attacks["cw-linf"] = MarginLinf(eps=recipe.eps)
-    if recipe.objective == "multi":
-        attacks |= {text: _threat(text, recipe) for text in recipe.threats}
-    return attacks

@@ -5,13 +5,14 @@ import tomllib
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, Field, SerializerFunctionWrapHandler, field_validator, model_serializer
+from pydantic import AfterValidator, Field, field_validator
 
 from robustnas.attacks.base import ATTACKS
 from robustnas.attacks.norms import DEFAULT_EPS, LinfRadius
 from robustnas.core.errors import UsageError, unknown
 from robustnas.core.settings import Amount, Count, Joined, Settings, Share, parse_spec
 from robustnas.core.sheets import read_text
+from robustnas.data.dataset import Dataset
 
 _LARGEST_FLOAT32 = 3.4e38
 
@@ -63,7 +64,6 @@ class Recipe(Settings):
     mixed_precision: bool = True
     validation_images: Count = 1000
 
-    # The settings from here on are stored only where they differ from these defaults.
     warmup: _BelowOne | None = None
     nesterov: bool = False
     decay_norms: bool = True
@@ -84,23 +84,20 @@ class Recipe(Settings):
     shrink: bool = False
     cpu_bfloat16: bool = False
 
-    @model_serializer(mode="wrap")
-    def _as_stored(self, plain: SerializerFunctionWrapHandler) -> dict[str, Any]:
-        """Older recipes are written as they always were, so that their folders keep their names."""
-        fields = type(self).model_fields
-        later = list(fields)[list(fields).index("warmup") :]
-        return {
-            key: value
-            for key, value in plain(self).items()
-            if key not in later or value != fields[key].default
-        }
-
     @field_validator("threats")
     @classmethod
     def _known_attacks(cls, threats: tuple[str, ...]) -> tuple[str, ...]:
         for threat in threats:
             ATTACKS.create(threat)
         return threats
+
+    def flips(self, dataset: Dataset) -> bool:
+        """Whether training mirrors images. Unless the recipe says, the data set decides."""
+        return dataset.flips if self.flip is None else self.flip
+
+    def flip_reason(self, dataset: Dataset) -> str:
+        state = "on" if self.flips(dataset) else "off"
+        return f"{state}: {dataset.flip_reason}" if self.flip is None else f"{state}, as asked."
 
     def learning_rate(self, done: float) -> float:
         """The rate once the share `done` of all steps has passed."""

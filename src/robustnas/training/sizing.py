@@ -8,7 +8,7 @@ _VALIDATIONS, _IMAGES_BETWEEN_VALIDATIONS = 10, 5_000
 _MOST_STEPS, _LARGEST_BATCH = 40_000, 512
 
 
-def settled(recipe: Recipe, train_images: int, extra_images: int = 0) -> Recipe:
+def resolve_auto(recipe: Recipe, train_images: int, extra_images: int = 0) -> Recipe:
     """`recipe` with a number in place of each `auto`."""
     passes = recipe.epochs * epoch_images(recipe, train_images) / (train_images + extra_images)
     chosen = {"cutmix": 0.8 * _rise(passes, 30, 300), "filter_decay": 0.05 + 0.05 * _rise(passes, 5, 50)}

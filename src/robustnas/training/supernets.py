@@ -6,7 +6,7 @@ import torch
 
 from robustnas.core.errors import UsageError
 from robustnas.core.files import jsonable
-from robustnas.core.progress import log
+from robustnas.core.notices import warn
 from robustnas.core.seeds import digest
 from robustnas.data.dataset import Dataset
 from robustnas.networks.weights import load_strictly, read_tensor_file, write_tensor_file
@@ -35,12 +35,11 @@ def fit_supernet(
         statistics = channel_statistics(dataset.train) if recipe.normalise else None
         if statistics:
             supernet.normalise_with(*statistics)
-        data = TrainingData(dataset.train, None, dataset.flips)
+        data = TrainingData(dataset.train, None, recipe.flips(dataset))
         history = Training(supernet, data, recipe, seed, Ranks(device), checkpoint).run(
             "Training the supernet"
         )
-        for warning in history.warnings:
-            log.warning("%s", warning)
+        warn(*history.warnings)
         details = {
             "choices": space.choices(),
             "skeleton": skeleton,
@@ -56,9 +55,9 @@ def fit_supernet(
 
 def _check_origin(path: Path, wanted: dict[str, object]) -> None:
     details = read_tensor_file(path, "supernet")[1]
+    stored = details | {"recipe": jsonable(Recipe(**details["recipe"]))}
     for name, value in jsonable(wanted).items():
-        stored = details[name]
-        if stored != value:
+        if stored[name] != value:
             raise UsageError(
                 f"{path} was trained with another {name} than this search asks for. Delete it to train "
                 "it again, or give it as --supernet with another --out."
@@ -78,4 +77,4 @@ def read_supernet(path: Path, space: Space, dataset: Dataset) -> tuple[Supernet,
     load_strictly(supernet, state, path)
     if details["statistics"]:
         supernet.normalise_with(*details["statistics"])
-    return supernet, digest(details)[:16]
+    return supernet, digest({key: value for key, value in details.items() if key != "reader"})[:16]

@@ -55,7 +55,7 @@ class Validator:
         if recipe.selection == "balanced":
             self.split = split.subset(_evenly(split.labels, recipe.validation_images))
         else:
-            self.split = split.subset(slice(recipe.validation_images))
+            self.split = split.limited(recipe.validation_images)
 
     def __call__(self, network: nn.Module, device: torch.device) -> Verdict:
         batches = self.split.batches(default_batch_size(self.split.image_shape), device)

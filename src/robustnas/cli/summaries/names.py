@@ -4,7 +4,7 @@ import textwrap
 from collections.abc import Iterator
 
 from robustnas.cli.output import Result
-from robustnas.jobs.names import describe_names
+from robustnas.pipelines.names import describe
 
 _WIDTH, _LONGEST_NAME = 110, 22
 
@@ -13,7 +13,7 @@ def summary(result: Result) -> Iterator[str]:
     for kind, names in result.items():
         yield f"{kind}:"
         margin = " " * (min(max(map(len, names)), _LONGEST_NAME) + 4)
-        for name, described in describe_names(kind)[kind].items():
+        for name, described in describe(kind)[kind].items():
             heading = f"  {name}  ".ljust(len(margin))
             yield _filled(described.text, heading, margin) or heading.rstrip()
             if described.settings:

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from robustnas.core import limits
-from robustnas.core.errors import UsageError, some
+from robustnas.core.errors import UsageError, format_list
 from robustnas.core.sheets import read_text
 from robustnas.data.classes import class_name, match_classes, sorted_classes
 from robustnas.data.dataset import Indices, Pixels, Role, Source, Split
@@ -154,7 +154,9 @@ def _numbered(
         names = names or sorted_classes(texts)
         numbers = match_classes(texts, names)
         if strangers := [text for text, number in zip(texts, numbers, strict=True) if number is None]:
-            raise UsageError(f"{origin} has the labels {some(strangers)}, which its classes lack. Add them.")
+            raise UsageError(
+                f"{origin} has the labels {format_list(strangers)}, which its classes lack. Add them."
+            )
         return np.array(numbers)[dense], names
     needed = int(used[-1]) + 1
     if names is not None and len(names) >= needed:
@@ -170,6 +172,7 @@ def _numbered(
             )
         return labels, [str(number) for number in range(needed)]
     reading.warnings.append(
-        f"Only the labels {some(used)} occur, so they are numbered 0 to {len(used) - 1}, in that order."
+        f"Only the labels {format_list(used)} occur, so they are numbered 0 to {len(used) - 1}, in that "
+        "order."
     )
     return dense, names or [str(number) for number in used]

@@ -5,13 +5,13 @@ from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 
-from robustnas.core.errors import UsageError, some
+from robustnas.core.errors import UsageError, format_list
 from robustnas.data.classes import label_key, printable
 from robustnas.data.dataset import Role
 from robustnas.data.entries import Entry, Listing
 from robustnas.data.folders import Tree
 from robustnas.data.reading import Reading
-from robustnas.data.roles import PLAIN_ROLES, role_among, role_of, without_role, words_of
+from robustnas.data.split_names import PLAIN_ROLES, role_among, role_of, without_role, words_of
 
 _CONTAINERS = {"images", "image", "imgs", "img", "jpegimages"}
 _UNLABELLED = {
@@ -46,12 +46,12 @@ def list_folders(tree: Tree, reading: Reading) -> Listing:
             return found
         _refuse_shared_subfolders(tree, reading)
     if tree.pictures and len(tree.children) < 2 and not (reading.test_only and tree.children):
-        raise _no_classes(tree, f"{len(tree.pictures):,} pictures, but no folders of classes", reading)
+        raise _no_classes(tree, f"{len(tree.pictures):,} images, but no folders of classes", reading)
     return Listing(_classes(tree, "train", reading), "a folder a class")
 
 
 def _names(trees: Sequence[Tree]) -> str:
-    return printable(some(tree.name for tree in trees))
+    return printable(format_list(tree.name for tree in trees))
 
 
 def _is_named(tree: Tree, words: set[str]) -> bool:
@@ -61,15 +61,15 @@ def _is_named(tree: Tree, words: set[str]) -> bool:
 def _leave_loose(tree: Tree, reading: Reading) -> None:
     if tree.pictures:
         reading.warnings.append(
-            f"{len(tree.pictures):,} pictures directly in {tree.path} have no class, and are left out: "
-            f"{some((Path(path).name for path in tree.pictures), 3)}."
+            f"{len(tree.pictures):,} images directly in {tree.path} have no class, and are left out: "
+            f"{format_list((Path(path).name for path in tree.pictures), 3)}."
         )
 
 
 def _classes(tree: Tree, role: Role, reading: Reading) -> list[Entry]:
     _leave_loose(tree, reading)
     if tree.empty:
-        reading.warnings.append(f"These folders in {tree.path} have no pictures: {_names(tree.empty)}.")
+        reading.warnings.append(f"These folders in {tree.path} have no images: {_names(tree.empty)}.")
     _name_other_files([*tree.children, *tree.empty], reading)
     return [Entry(path, group.name, role) for group in tree.children for path in group.all_pictures()]
 
@@ -80,13 +80,13 @@ def _name_other_files(groups: Sequence[Tree], reading: Reading) -> None:
         if path.lower().endswith(_SIDECAR_ENDINGS):
             sidecars.append(path)
         else:
-            reading.skipped.append(printable(f"{path}: its ending is not that of a known picture format"))
+            reading.skipped.append(printable(f"{path}: its ending is not that of a known image format"))
     if sidecars:
-        reading.warnings.append(f"Text files among the pictures are not read: {some(sidecars, 3)}.")
+        reading.warnings.append(f"Text files among the images are not read: {format_list(sidecars, 3)}.")
 
 
 def _has_classes(part: Tree) -> bool:
-    """`test/test/*.jpg` and `test/unknown/*.jpg` are how unlabelled pictures are fed to a folder reader."""
+    """`test/test/*.jpg` and `test/unknown/*.jpg` are how unlabelled images are fed to a folder reader."""
     if len(part.children) != 1:
         return len(part.children) > 1
     only = part.children[0]
@@ -118,14 +118,14 @@ def _splits(tree: Tree, reading: Reading) -> Listing | None:
     for other in others:
         cause = "has no folders of classes" if role_of(other.name) else "is not a train, val or test folder"
         count = sum(1 for _ in other.all_pictures())
-        reading.warnings.append(f"{other.path} {cause}, so its {count:,} pictures are left out.")
+        reading.warnings.append(f"{other.path} {cause}, so its {count:,} images are left out.")
     entries = [entry for child, role in parts for entry in _classes(child.unwrapped(), role, reading)]
     places = (f"{child.unwrapped().path.relative_to(tree.path)} ({role})" for child, role in parts)
-    return Listing(entries, f"a folder a class in {some(places)}")
+    return Listing(entries, f"a folder a class in {format_list(places)}")
 
 
 def _flat_splits(tree: Tree, named: list[tuple[Tree, Role]], reading: Reading) -> Listing | None:
-    """Folders that are named after splits, but hold their pictures directly."""
+    """Folders that are named after splits, but hold their images directly."""
     roles_by_rest = defaultdict(set)  # `train_images` and `test1` differ in nothing else that matters
     for child, role in named:
         rest = {word for word in words_of(without_role(child.name)) if not word.isdecimal()}
@@ -151,7 +151,7 @@ def _flat_splits(tree: Tree, named: list[tuple[Tree, Role]], reading: Reading) -
 
 def _no_classes(tree: Tree, seen: str, reading: Reading) -> UsageError:
     return UsageError(
-        f"{tree.path} has {seen}. Put the pictures in one folder a class, or add a label file with the "
+        f"{tree.path} has {seen}. Put the images in one folder a class, or add a label file with the "
         f"columns path and label. If their names start with their class, as in cat.1.jpg, give "
         f"{reading.option('layout=names')}."
     )
@@ -194,7 +194,7 @@ def _refuse_shared_subfolders(tree: Tree, reading: Reading) -> None:
     if len(shared) > 1:
         raise UsageError(
             f"{tree.path} can be read in two ways. If the classes are {_names(tree.children)}, give "
-            f"{reading.option('layout=classes')}. If they are {some(sorted(shared))}, give "
+            f"{reading.option('layout=classes')}. If they are {format_list(sorted(shared))}, give "
             f"{reading.option('layout=inner')}, or name the outer folders train and test."
         )
 
@@ -211,6 +211,6 @@ def _by_file_names(tree: Tree, reading: Reading) -> Listing:
             unlabelled.append(path)
     if unlabelled:
         reading.warnings.append(
-            f"{len(unlabelled):,} names hold no class, and are left out: {some(unlabelled, 3)}."
+            f"{len(unlabelled):,} names hold no class, and are left out: {format_list(unlabelled, 3)}."
         )
     return Listing(entries, "classes in the files' names")

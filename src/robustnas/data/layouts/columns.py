@@ -1,15 +1,15 @@
-"""Which columns of a label file hold the pictures, their classes and their splits."""
+"""Which columns of a label file hold the images, their classes and their splits."""
 
 import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from robustnas.core.errors import UsageError, excerpt, some, unknown
+from robustnas.core.errors import UsageError, excerpt, format_list, unknown
 from robustnas.core.sheets import Sheet, fold_heading
 from robustnas.data.dataset import ROLES, Role
 from robustnas.data.reading import Reading
-from robustnas.data.roles import role_of
+from robustnas.data.split_names import role_of
 
 OLD_PATHS = ("path", "file", "filename", "filepath", "image", "image_path", "image_name", "img")
 OLD_LABELS = ("label", "class", "class_name", "category", "target")
@@ -85,7 +85,7 @@ def pick_heading(
     found = headings_among(headings, [chosen] if chosen else usual)[:1] or headings
     if len(found) != 1:
         raise UsageError(
-            f"{path} has no {setting} column among {some(headings, 12) or 'its columns'}: "
+            f"{path} has no {setting} column among {format_list(headings, 12) or 'its columns'}: "
             f"give {reading.option(f'{setting}=COLUMN')}."
         )
     return found[0]
@@ -114,7 +114,7 @@ def sheet_roles(sheet: Sheet, reading: Reading) -> tuple[list[Role] | None, str 
             if roles[cell] is None:
                 raise sheet.fault(
                     row,
-                    f"the split {excerpt(cell)} is not train, val or test. Mend it, or ignore the column "
+                    f"the split {excerpt(cell)} is not train, val or test. Fix it, or ignore the column "
                     f"with {reading.option('split=none')}",
                 )
         return [roles[cell] or "train" for cell in sheet.texts(heading)], heading
@@ -177,6 +177,6 @@ def _one_hot(sheet: Sheet, headings: list[str]) -> list[str]:
     for row, cells in enumerate(zip(*map(sheet.texts, headings), strict=True)):
         marked = [name for name, cell in zip(headings, cells, strict=True) if label_text(cell) == "1"]
         if len(marked) > 1:
-            raise sheet.fault(row, f"the picture is in the classes {some(marked)}. Give each picture one")
+            raise sheet.fault(row, f"the image is in the classes {format_list(marked)}. Give each image one")
         labels.append(marked[0] if marked and not is_missing(marked[0]) else "")
     return labels

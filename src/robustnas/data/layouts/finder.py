@@ -1,4 +1,4 @@
-"""Finds the picture that a label file's cell means."""
+"""Finds the image that a label file's cell means."""
 
 import functools
 import unicodedata
@@ -9,7 +9,7 @@ from pathlib import Path
 from robustnas.data.dataset import Role
 from robustnas.data.layouts.columns import label_text
 from robustnas.data.pictures import is_picture
-from robustnas.data.roles import role_of
+from robustnas.data.split_names import role_of
 
 
 def beside(home: Path, cell: str) -> Path:
@@ -53,7 +53,7 @@ class Finder:
         return found
 
     def find(self, home: Path, cell: str, role: Role, label: str = "") -> list[str]:
-        """Every picture that the cell may mean: one if all is well."""
+        """Every image that the cell may mean: one if all is well."""
         if _is_file(direct := beside(home, cell)):
             return [str(direct)]
         *folders, name = _parts(cell)

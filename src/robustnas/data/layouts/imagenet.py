@@ -11,7 +11,7 @@ from robustnas.data.dataset import Source
 from robustnas.data.entries import Entry, Listing, from_listing
 from robustnas.data.folders import class_entries, pictures_under, subfolders
 from robustnas.data.reading import Reading
-from robustnas.data.roles import role_of
+from robustnas.data.split_names import role_of
 
 _WORDNET_ID = re.compile(r"n\d{8}")
 _VALIDATION_FILES = "ILSVRC2012_val_*"
@@ -68,7 +68,7 @@ def _are_synsets(groups: list[Path]) -> bool:
 
 
 def _lone_validation(root: Path, reading: Reading) -> Path | None:
-    """ImageNet's validation pictures, where `root` holds them or is their folder."""
+    """ImageNet's validation images, where `root` holds them or is their folder."""
     if reading.legacy and not (root / "ILSVRC2012_img_train.tar").exists():
         return None
     if any(role_of(part.name) == "train" for part in subfolders(root)):
@@ -105,7 +105,7 @@ def _labelled(folder: Path, validation: Path) -> list[Entry]:
             f"ILSVRC2012_val_{place:08}": ids.get(number, "") for place, number in enumerate(numbers, 1)
         }
     else:
-        raise UsageError(f"The pictures in {validation} have no labels. Put {archive.name} in {folder}.")
+        raise UsageError(f"The images in {validation} have no labels. Put {archive.name} in {folder}.")
     entries = [Entry(path, labels.get(Path(path).stem, ""), "test") for path in pictures_under(validation)]
     for entry in entries:
         if not entry.label:

@@ -1,10 +1,10 @@
-"""Label files: tables of pictures and their classes, and perhaps their splits."""
+"""Label files: tables of images and their classes, and perhaps their splits."""
 
 from collections import Counter
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from robustnas.core.errors import UsageError, excerpt, some
+from robustnas.core.errors import UsageError, excerpt, format_list
 from robustnas.core.sheets import WORKBOOK_ENDINGS, Sheet, find_sheets
 from robustnas.data.classes import class_name, label_key
 from robustnas.data.dataset import Role
@@ -12,7 +12,7 @@ from robustnas.data.entries import Entry, Listing
 from robustnas.data.layouts.columns import LABELS, PATHS, Labels, headings_among, sheet_labels, sheet_roles
 from robustnas.data.layouts.finder import Finder, beside
 from robustnas.data.reading import Reading
-from robustnas.data.roles import role_among, role_of
+from robustnas.data.split_names import role_among, role_of
 
 SHEET_ENDINGS = (".csv", ".tsv", ".jsonl", *WORKBOOK_ENDINGS)
 _ROWS_TRIED = 20
@@ -22,7 +22,7 @@ _ROWS_TRIED = 20
 class LabelFile:
     sheet: Sheet
     paths: str
-    """The heading of the column of pictures."""
+    """The heading of the column of images."""
     role: Role | None
     """The split that its name, its tab or its folder gives."""
     finds_pictures: bool
@@ -37,7 +37,7 @@ class LabelFile:
 
 
 def open_label_files(path: Path, role: Role | None, finder: Finder, reading: Reading) -> list[LabelFile]:
-    """The tables in `path` that have a column of pictures. Only a workbook can have several."""
+    """The tables in `path` that have a column of images. Only a workbook can have several."""
     choices = reading.choices
     paths, labels = [choices.path] if choices.path else PATHS, [choices.label] if choices.label else LABELS
     files = []
@@ -56,7 +56,7 @@ def open_label_files(path: Path, role: Role | None, finder: Finder, reading: Rea
 
 
 def list_label_files(origin: Path, files: list[LabelFile], finder: Finder, reading: Reading) -> Listing:
-    """The pictures of one label file, or of one for each split."""
+    """The images of one label file, or of one for each split."""
     labelled = []
     for file in files:
         labels, roles = file.labels(reading)
@@ -66,18 +66,18 @@ def list_label_files(origin: Path, files: list[LabelFile], finder: Finder, readi
             raise UsageError(f"{file.sheet.path} has no labels. Add a column named label.")
         else:
             reading.warnings.append(f"{file.sheet.name} has no labels, and is left out.")
-    if any(file.role == "train" for file, _, _ in labelled):  # they overrule a file of all the pictures
+    if any(file.role == "train" for file, _, _ in labelled):  # they overrule a file of all the images
         labelled = [each for each in labelled if each[0].role]
     places = Counter((file.role or "train", file.sheet.path.parent) for file, _, _ in labelled)
     if not labelled or max(places.values()) > 1:
         raise UsageError(
-            f"{origin} has several label files ({some(file.sheet.name for file in files)}), but not one for "
-            "each split. Give one of them, with a split column if needed."
+            f"{origin} has several label files ({format_list(file.sheet.name for file in files)}), but "
+            "not one for each split. Give one of them, with a split column if needed."
         )
     entries = [entry for each in labelled for entry in _entries(*each, finder, reading)]
     if len(labelled) == 1 and labelled[0][2] is None and reading.choices.split is None:
         entries = _split_by_folder(entries, finder.root)
-    names = some(Path(file.sheet.name).relative_to(finder.root) for file, _, _ in labelled)
+    names = format_list(Path(file.sheet.name).relative_to(finder.root) for file, _, _ in labelled)
     return Listing(
         _one_spelling(sorted(entries), reading), f"{names}, with classes from {labelled[0][1].source}"
     )
@@ -105,10 +105,10 @@ def _entries(
     if unlabelled:
         reading.warnings.append(
             f"{sheet.name} has no path or no label in {len(unlabelled):,} of its rows, which are left out: "
-            f"{some(unlabelled, 10)}."
+            f"{format_list(unlabelled, 10)}."
         )
     if none := sum(entry.label == "None" for entry in entries.values()):
-        reading.warnings.append(f"'None' is a class of {none:,} pictures. If it means no label, empty it.")
+        reading.warnings.append(f"'None' is a class of {none:,} images. If it means no label, empty it.")
     return list(entries.values())
 
 
@@ -133,7 +133,7 @@ def _one_spelling(entries: list[Entry], reading: Reading) -> list[Entry]:
         spellings.setdefault(label_key(label) if len(label) > 1 else label, []).append(label)
     merged = [labels for labels in spellings.values() if len(set(map(class_name, labels))) > 1]
     if merged:
-        listed = some(" and ".join(labels) for labels in merged)
+        listed = format_list(" and ".join(labels) for labels in merged)
         reading.warnings.append(f"These labels differ only in case, and are read as one class: {listed}.")
     commonest = {label: labels[0] for labels in spellings.values() for label in labels}
     return [entry._replace(label=commonest[entry.label]) for entry in entries]

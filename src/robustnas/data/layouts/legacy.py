@@ -1,4 +1,4 @@
-"""The pictures that release 0.1 listed, in its order. Its splits were cut by position in that list.
+"""The images that release 0.1 listed, in its order. Its splits were cut by position in that list.
 
 Its run folders, supernets and models depend on this, mistakes and all.
 """
@@ -12,7 +12,7 @@ from robustnas.data.folders import class_entries, files_in, subfolders
 from robustnas.data.layouts.columns import OLD_LABELS, OLD_PATHS, OLD_SPLITS, label_text
 from robustnas.data.layouts.finder import beside
 from robustnas.data.pictures import is_heic
-from robustnas.data.roles import PLAIN_ROLES
+from robustnas.data.split_names import PLAIN_ROLES
 
 
 def _readable(entries: list[Entry]) -> list[Entry]:

@@ -12,12 +12,12 @@ from typing import IO
 import numpy as np
 
 from robustnas.core.containers import memory_bytes
-from robustnas.core.errors import UsageError, first_line, some
+from robustnas.core.errors import UsageError, first_line, format_list
 from robustnas.data.dataset import ROLES, Role, Source
 from robustnas.data.folders import files_in
 from robustnas.data.layouts.arrays import Array, from_arrays, read_names
 from robustnas.data.reading import Reading
-from robustnas.data.roles import role_of, without_role
+from robustnas.data.split_names import role_of, without_role
 
 ARRAY_BYTES = 256 * 2**30
 _IMAGES = ("images", "image", "imgs", "img", "x", "data", "features", "inputs")
@@ -58,7 +58,7 @@ class _Stored:
     def read(self) -> Array:
         size = self.header()[1]
         holds = f"{self.path} holds an array of {size / 2**30:,.1f} GiB"
-        remedy = "Save the images as picture files or Parquet, which are streamed from disk."
+        remedy = "Save the images as image files or Parquet, which are streamed from disk."
         if size > (limit := min(ARRAY_BYTES, (memory_bytes() or 2 * ARRAY_BYTES) // 2)):
             raise UsageError(f"{holds}, over the limit of {limit / 2**30:,.1f} GiB on this machine. {remedy}")
         try:
@@ -96,7 +96,9 @@ def _pair(origin: Path, arrays: Mapping[str, _Stored]) -> tuple[Array, Array]:
             if key not in _NAMES and len(array.header()[0]) in dimensions
         ]
         if len(shaped) != 1:
-            raise UsageError(f"{origin} must hold arrays named images and labels, but holds {some(arrays)}.")
+            raise UsageError(
+                f"{origin} must hold arrays named images and labels, but holds {format_list(arrays)}."
+            )
         return shaped[0]
 
     images, labels = pick(_IMAGES, (3, 4)), pick(_LABELS, (1, 2))
@@ -117,7 +119,7 @@ def _source(
     if names is None and not reading.legacy and (key := next(filter(extras.__contains__, _NAMES), None)):
         names = [str(name) for name in extras[key].read().astype(str).ravel()]
     used = {array.path.name for arrays in groups.values() for array in arrays.values()}
-    return from_arrays(origin, parts, names, reading, f"arrays in {some(sorted(used), 6)}")
+    return from_arrays(origin, parts, names, reading, f"arrays in {format_list(sorted(used), 6)}")
 
 
 def _by_key(origin: Path, arrays: Mapping[str, _Stored], reading: Reading) -> Source:
@@ -155,7 +157,7 @@ def read_npz_folder(folder: Path, reading: Reading) -> Source | None:
 
 
 def read_loose_arrays(folder: Path, reading: Reading) -> Source | None:
-    """A folder with no pictures, whose NumPy files have other names."""
+    """A folder with no images, whose NumPy files have other names."""
     bundles, singles = files_in(folder, ".npz"), files_in(folder, ".npy")
     if len(bundles) == 1:
         return read_npz_file(bundles[0], reading)
@@ -163,8 +165,8 @@ def read_loose_arrays(folder: Path, reading: Reading) -> Source | None:
         groups = {role: _contents(path) for path in bundles if (role := role_of(path.stem))}
         if len(groups) < len(bundles):
             raise UsageError(
-                f"{folder} holds {some(path.name for path in bundles)}. Give one of them, or name them "
-                "train.npz, val.npz and test.npz."
+                f"{folder} holds {format_list(path.name for path in bundles)}. Give one of them, or name "
+                "them train.npz, val.npz and test.npz."
             )
         return _source(folder, groups, next(iter(groups.values())), reading)
     return _by_key(folder, {path.stem: _Stored(path) for path in singles}, reading) if singles else None

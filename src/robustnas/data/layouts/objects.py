@@ -12,13 +12,13 @@ from torch.utils.data import DataLoader
 from robustnas.core.errors import UsageError, excerpt, first_line
 from robustnas.core.isolation import seeded
 from robustnas.data.batches import class_names_of, items_of
-from robustnas.data.contents import Hashes, hash_images
 from robustnas.data.dataset import ROLES, Role, Source, Split
+from robustnas.data.hashing import Hashes, hash_images
 from robustnas.data.layouts.arrays import Array, as_bytes, channels_last, from_arrays
 from robustnas.data.pictures import fitted, resize_image
 from robustnas.data.reading import Choices, Reading
-from robustnas.data.roles import role_of
 from robustnas.data.sizes import LARGEST_DEFAULT_SIDE, natural_size
+from robustnas.data.split_names import role_of
 
 
 def read_objects(data: Any, reading: Reading) -> Source:
@@ -28,10 +28,10 @@ def read_objects(data: Any, reading: Reading) -> Source:
     if all(map(_is_pair, parts.values())):
         pairs = {role: (_array(images), _array(labels)) for role, (images, labels) in parts.items()}
         return from_arrays("The data", pairs, names, reading, "arrays in memory")
-    with seeded(0):  # a random transform must give the same pictures each time, or none would keep its split
+    with seeded(0):  # a random transform must give the same images each time, or none would keep its split
         items = {role: _Items(part, reading) for role, part in parts.items()}
     sizes = [size for part in items.values() for size in part.sizes]
-    # Arrays of one size were made so on purpose. Pictures are sized as files are.
+    # Arrays of one size were made so on purpose. Images are sized as files are.
     uniform = len(set(sizes)) == 1 and not any(part.has_pictures for part in items.values())
     size = reading.size or (sizes[0] if uniform else natural_size(sizes, reading))
     channels = max(image.shape[2] for part in items.values() for image in part.images)

@@ -1,4 +1,4 @@
-"""Parquet files of encoded pictures, as Hugging Face publishes image sets."""
+"""Parquet files of encoded images, as Hugging Face publishes image sets."""
 
 import json
 from collections.abc import Iterator
@@ -6,23 +6,23 @@ from pathlib import Path
 from typing import Any
 
 from robustnas.core.archives import Allowance, made_once
-from robustnas.core.errors import UsageError, first_line, import_extra, some
+from robustnas.core.errors import UsageError, first_line, format_list, import_extra
 from robustnas.data.dataset import Role, Source
 from robustnas.data.entries import Entry, Listing, from_listing
 from robustnas.data.layouts.columns import LABELS, PATHS, SPLITS, is_missing, label_text, pick_heading
 from robustnas.data.reading import Reading
-from robustnas.data.roles import role_among, role_of
+from robustnas.data.split_names import role_among, role_of
 
 _ROWS_AT_ONCE = 32
 
 
 def read_parquet(origin: Path, files: list[Path], reading: Reading) -> Source:
-    """Each file's split is that of its name or its folder. The pictures are unpacked into the cache."""
+    """Each file's split is that of its name or its folder. The images are unpacked into the cache."""
     arrow = import_extra("pyarrow", "parquet")
     roles = {file: _file_role(origin, file) for file in files}
     if len({file.parent for file in files if roles[file] == "train"}) > 1:
         folders = sorted({str(file.parent) for file in files})
-        raise UsageError(f"{origin} holds several data sets: {some(folders)}. Give one of them.")
+        raise UsageError(f"{origin} holds several data sets: {format_list(folders)}. Give one of them.")
     entries: list[Entry] = []
     names: list[str] | None = None
     for file in files:
@@ -35,7 +35,7 @@ def read_parquet(origin: Path, files: list[Path], reading: Reading) -> Source:
             reading.warnings.append(f"{unlabelled:,} rows of {file} have no label, and are left out.")
         entries += found
         names = names or table.names
-    layout = f"Parquet, with pictures in the column {table.image!r} and classes in {table.label!r}"
+    layout = f"Parquet, with images in the column {table.image!r} and classes in {table.label!r}"
     return from_listing(origin, Listing(entries, layout, names), reading)
 
 

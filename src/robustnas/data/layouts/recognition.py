@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from robustnas.core.archives import ARCHIVE_ENDINGS, is_archive, unpacked
-from robustnas.core.errors import UsageError, some
+from robustnas.core.errors import UsageError, format_list
 from robustnas.data.classes import label_key, sorted_classes
 from robustnas.data.dataset import Source
 from robustnas.data.entries import Listing, from_listing
@@ -29,7 +29,7 @@ from robustnas.data.layouts.parquet import read_parquet
 from robustnas.data.layouts.svhn import read_svhn
 from robustnas.data.pictures import is_picture
 from robustnas.data.reading import Reading
-from robustnas.data.roles import role_among, role_of
+from robustnas.data.split_names import role_among, role_of
 
 _MOST_NESTED_ARCHIVES = 3
 _PUBLISHED = (read_npz_folder, read_cifar, read_svhn, read_idx, read_tiny_imagenet, read_imagenet)
@@ -91,12 +91,11 @@ def _read_file(path: Path, reading: Reading) -> Source:
     files = open_label_files(path, None, finder, reading)
     if not files:
         raise UsageError(
-            f"{path} needs a header row with a path column ({some(PATHS, 6)}) and a label column "
-            f"({some(LABELS, 5)}). For other headings, give {reading.option('path=COLUMN:label=COLUMN')}."
+            f"{path} needs a header row with a path column ({format_list(PATHS, 6)}) and a label column "
+            f"({format_list(LABELS, 5)}). For other headings, give "
+            f"{reading.option('path=COLUMN:label=COLUMN')}."
         )
-    if len(files) == 1 and (
-        role := role_of(path.stem)
-    ):  # its pictures are then sought in that split's folder
+    if len(files) == 1 and (role := role_of(path.stem)):  # its images are then sought in that split's folder
         files = open_label_files(path, role, finder, reading)
         listing = list_label_files(path, files, finder, reading)
         if {entry.role for entry in listing.entries} == {role}:
@@ -139,7 +138,7 @@ def _list_pictures(tree: Tree, reading: Reading) -> Listing:
     if folders and not any(file.names_labels for file in usable):
         reading.warnings.extend(f"{fault} The folders give the classes instead." for fault in faults)
         if files:
-            ignored = some(file.sheet.name for file in files)
+            ignored = format_list(file.sheet.name for file in files)
             reading.warnings.append(
                 f"The folders give the classes, and {ignored} is not used. To use it, give "
                 f"{reading.option('label=COLUMN')}."
@@ -157,7 +156,7 @@ def _list_pictures(tree: Tree, reading: Reading) -> Listing:
     listed = {entry.path for entry in listing.entries}
     if unlisted := [path for path in tree.all_pictures() if path not in listed]:
         reading.warnings.append(
-            f"{len(unlisted):,} pictures have no label, and are left out: {some(unlisted, 3)}."
+            f"{len(unlisted):,} images have no label, and are left out: {format_list(unlisted, 3)}."
         )
     return listing
 
@@ -168,7 +167,7 @@ def _folder_reading(tree: Tree, reading: Reading) -> Listing | None:
         listing = list_folders(tree, quietly(reading))
     except UsageError:
         return None
-    names = {entry.label for entry in listing.entries} - {"test", "Test"}  # Kaggle's unlabelled pictures
+    names = {entry.label for entry in listing.entries} - {"test", "Test"}  # Kaggle's unlabelled images
     stems = {re.sub(r"\d+", "", name).lower() for name in names}
     numbered_parts = len(stems) == 1 and re.search("part|batch|shard|chunk|im(a)?g|fold|day|set", min(stems))
     containers = any(name.lower() in ("images", "imgs", "img") for name in names)
@@ -183,10 +182,10 @@ def _refuse_disagreement(tree: Tree, sheet: Listing, folders: Listing, reading: 
     if one_to_one and listed >= 0.9 * len(by_folder):
         return
     folder_classes, sheet_classes = (
-        some(sorted_classes(entry.label for entry in listing.entries)) for listing in (folders, sheet)
+        format_list(sorted_classes(entry.label for entry in listing.entries)) for listing in (folders, sheet)
     )
     raise UsageError(
-        f"{tree.path} can be read in two ways. Its folders give {len(by_folder):,} pictures of the classes "
+        f"{tree.path} can be read in two ways. Its folders give {len(by_folder):,} images of the classes "
         f"{folder_classes}: give {reading.option('layout=folders')}. {sheet.layout}, gives "
         f"{len(sheet.entries):,} of the classes {sheet_classes}: give {reading.option('layout=labels')}."
     )

@@ -1,1 +1,0 @@
-"""Trains several entrants under one recipe, over several seeds, and sums them up."""

@@ -1,1 +1,0 @@
-"""What `run` can do to find and train a network. A method is one record."""

@@ -1,1 +1,0 @@
-"""Every command's options, declared once. Nothing here imports torch, so that `--help` is quick."""

@@ -1,0 +1,1 @@
+"""What each command does, given objects. Nothing here sees an option or parses a user's text."""

@@ -1,0 +1,69 @@
+"""Classifying image files with a trained model."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from robustnas.core.errors import MeasurementError, UsageError
+from robustnas.core.isolation import evaluating, seeded
+from robustnas.core.results import Result
+from robustnas.data.dataset import to_floats
+from robustnas.data.folders import pictures_under
+from robustnas.data.pictures import UnreadablePictureError, decode
+from robustnas.models.model import Model
+from robustnas.networks.logits import Adapter
+
+_BATCH = 32
+
+
+@dataclass(frozen=True)
+class Prediction:
+    path: str
+    label: str | None = None
+    index: int | None = None
+    probability: float | None = None
+    error: str | None = None
+
+
+@dataclass(frozen=True)
+class PredictResult(Result):
+    predictions: list[Prediction]
+
+
+def classify_files(model: Model, given: Sequence[Path], seed: int, device: torch.device) -> PredictResult:
+    """`given` holds image files, and folders of them."""
+    paths = [str(file) for path in given for file in (pictures_under(path) if path.is_dir() else [path])]
+    predictions: list[Prediction] = []
+    with evaluating(model.module), seeded(seed, device):
+        for start in range(0, len(paths), _BATCH):
+            predictions += _classified(paths[start : start + _BATCH], model, device)
+    if all(prediction.error for prediction in predictions):
+        raise UsageError(
+            f"No image could be read. {predictions[0].error if predictions else 'None was found'}."
+        )
+    return PredictResult(predictions)
+
+
+@torch.no_grad()
+def _classified(paths: list[str], model: Model, device: torch.device) -> list[Prediction]:
+    assert model.image_shape is not None
+    scale = model.record.scale if model.record else None
+    pixels, found = {}, {}
+    for path in paths:
+        try:
+            pixels[path] = decode(path, model.image_shape, cropped=model.cropped, scale=scale)
+        except UnreadablePictureError as error:
+            found[path] = Prediction(path, error=str(error))
+    if pixels:
+        images = to_floats(torch.from_numpy(np.stack(list(pixels.values()))).to(device))
+        logits = Adapter(model.module)(images)
+        if not logits.isfinite().all():
+            raise MeasurementError("The model's logits are not finite. Check its weights.")
+        for path, row in zip(pixels, logits.softmax(dim=1).cpu(), strict=True):
+            index = int(row.argmax())
+            label = model.classes[index] if model.classes else str(index)
+            found[path] = Prediction(path, label, index, float(row[index]))
+    return [found[path] for path in paths]

@@ -1,0 +1,168 @@
+"""The whole job: find a network, train it, attack it, save it and report."""
+
+import shutil
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from robustnas.attacks.base import Attack
+from robustnas.attacks.evaluation import Evaluation
+from robustnas.core.files import replacing, write_atomically
+from robustnas.core.notices import collecting, warn
+from robustnas.core.results import Result
+from robustnas.data.dataset import Dataset, Split
+from robustnas.evaluation.streaming import draw_examples, evaluate_split, weights_digest
+from robustnas.models.model import read_model_file
+from robustnas.pipelines.auto.plan import CURVE_IMAGES, Plan
+from robustnas.pipelines.base import Choice, Method, Task
+from robustnas.pipelines.baseline import Baseline, train_baseline
+from robustnas.pipelines.final_attacks import curve_attacks
+from robustnas.pipelines.report import write_report
+from robustnas.pipelines.train import train_in_folder
+from robustnas.runs.folder import EXAMPLES, MODEL, REPORT
+from robustnas.runs.journal import Journal
+from robustnas.runs.output import Output
+from robustnas.searching.limits import Latency, LatencyMeter
+from robustnas.searching.results import Candidate, Ranking
+from robustnas.spaces.base import Skeleton
+
+_CURVE, _SUITE = "curve.jsonl", "suite.jsonl"
+
+
+@dataclass(frozen=True)
+class RunResult(Result):
+    """What `run` delivered. `export`, `evaluate_saved` and `load` take its `model` or its `out`."""
+
+    arch: str
+    params: int
+    macs: int
+    skeleton: Skeleton
+    model: Path
+    accuracy: dict[str, float | None]
+    """On the test images. It always has `clean` and `pgd-linf`, which is PGD-20 at `eps`."""
+    eps: float
+    evaluation: Evaluation | None
+    suite: Evaluation | None
+    curve: Evaluation
+    """PGD-20 at several radii, on a sample of the test images."""
+    search: Ranking
+    """A `SearchResult`, except for `auto`, whose race gives only a ranking."""
+    refinement: list[list[Candidate]]
+    out: Path
+    report: Path
+    method: str = "proxy"
+    choice: str = ""
+    """How the network was chosen, in words."""
+    plan: Plan | None = None
+    classes: list[str] = field(default_factory=list)
+    """In the order of the model's outputs."""
+    class_counts: dict[str, dict[str, int]] = field(default_factory=dict)
+    """By split, then by class."""
+    latency_ms: float | None = None
+    """For one image in plain PyTorch. `latency` names the device and the threads."""
+    latency: Latency | None = None
+    training_path: str = ""
+    training_seconds: float = 0.0
+    images_seen: int = 0
+    baseline: Baseline | None = None
+
+
+def run_method(name: str, method: Method, task: Task, output: Output) -> RunResult:
+    """`output` has the settings that the method and the task were made from."""
+    dataset = task.dataset
+    settings: dict[str, object] = {"recipe": task.recipe, "data": task.dataset.identity()}
+    settings["attacks"] = list(task.attacks.items())
+    with output.or_default(Path(dataset.name).resolve().stem, settings).open("run", settings) as folder:
+        out = folder.path
+        choice = method.choose(task, out)
+        trained = train_in_folder(
+            choice.spec,
+            dataset,
+            choice.recipe,
+            task.attacks,
+            Output(out / "train"),
+            task.seed,
+            task.resources,
+            images=choice.test_images,
+            seconds=choice.plan.training_seconds if choice.plan else None,
+        )
+        _deliver(trained.model, out)
+        with task.resources.here() as device:
+            curve, suite = _attack_further(task, choice, out, device)
+            latency = LatencyMeter(out, device).timing(trained.arch, trained.skeleton)
+        latency = getattr(choice.ranking, "latency", None) or latency
+        result = RunResult(
+            *(trained.arch, trained.params, trained.macs, trained.skeleton, out / MODEL),
+            accuracy=(suite.accuracy if suite else {}) | trained.accuracy,
+            eps=task.recipe.eps,
+            evaluation=trained.evaluation,
+            suite=suite,
+            curve=curve,
+            search=choice.ranking,
+            refinement=choice.refinement,
+            out=out,
+            report=out / REPORT,
+            method=name,
+            choice=choice.reason,
+            plan=choice.plan,
+            classes=dataset.classes,
+            class_counts=_class_counts(dataset),
+            latency_ms=latency.ms,
+            latency=replace(latency, limit_ms=task.constraints.max_latency_ms),
+            training_path=trained.training_path,
+            training_seconds=trained.training_seconds,
+            images_seen=trained.images_seen,
+            baseline=train_baseline(task, choice, trained, out) if task.has_baseline else None,
+        )
+        result = folder.save_result(result)
+        write_report([out])
+    return result
+
+
+def _deliver(model: Path, out: Path) -> None:
+    """Copy the model to the top of the folder. Whatever was measured on another one there is dropped."""
+    if (out / MODEL).exists() and (out / MODEL).read_bytes() == model.read_bytes():
+        return
+    for name in (_CURVE, _SUITE):
+        Journal(out, name).set_aside()
+    with replacing(out / MODEL) as scratch:
+        shutil.copyfile(model, scratch)
+
+
+def _attack_further(
+    task: Task, choice: Choice, out: Path, device: torch.device
+) -> tuple[Evaluation, Evaluation | None]:
+    """The accuracy-against-ε curve, the suite if one was asked for, and the example images."""
+    model, test = (
+        read_model_file(out / MODEL).module.to(device),
+        task.dataset.test.limited(choice.test_images),
+    )
+    classes, source = task.dataset.classes, weights_digest(model)
+
+    def measured(attacks: Mapping[str, Attack], split: Split, name: str) -> Evaluation:
+        journal = Journal(out, name, source=source)
+        return evaluate_split(
+            model, split, attacks, device, task.seed, journal, classes=classes, trained_here=True
+        )
+
+    with collecting(forward=False):
+        sample = test.limited(choice.plan.curve_images if choice.plan else CURVE_IMAGES)
+        curve = measured(curve_attacks(task.recipe.eps), sample, _CURVE)
+    suite = measured(task.suite, test, _SUITE) if task.suite else None
+    warn(*(suite.warnings if suite else ()))
+    write_atomically(
+        out / EXAMPLES, draw_examples(model, test, task.suite or task.attacks, classes, device, task.seed)
+    )
+    return curve, suite
+
+
+def _class_counts(dataset: Dataset) -> dict[str, dict[str, int]]:
+    splits = {"train": dataset.train, "validation": dataset.validation, "test": dataset.test}
+    size = len(dataset.classes)
+    return {
+        name: dict(zip(dataset.classes, np.bincount(split.labels, minlength=size).tolist(), strict=True))
+        for name, split in splits.items()
+    }
