@@ -31,7 +31,7 @@ from robustnas.spaces.base import Skeleton
 from robustnas.spaces.catalogue import cost_of
 from robustnas.spaces.residual import ResidualNets
 from robustnas.tables.loading import BUNDLED
-from robustnas.training.fitting import Trainer
+from robustnas.training.fitting import Phase, Trainer
 from robustnas.training.history import History
 from robustnas.training.ranks import Ranks
 from robustnas.training.recipes import load_recipe
@@ -70,7 +70,7 @@ def trained(arch: str, data: str, seed: int, epochs: int, images: int) -> tuple[
         "rapid", epochs=epochs, epoch_images=images // epochs, validation_images=CURVE_IMAGES
     )
     dataset, trainer = prepared(data)
-    trainer = dataclasses.replace(trainer, recipe=recipe, seed=seed)
+    trainer = dataclasses.replace(trainer.following(Phase(recipe)), seed=seed)
     network = trainer.network(arch, Skeleton(len(dataset.classes), dataset.image_shape))
     return network, trainer.fit(network, Ranks(choose_device("auto")))
 

@@ -23,7 +23,6 @@ from benchmarks import yardstick
 from benchmarks.speed.meters import Bench, Rows
 from robustnas.training.augmentation import augment
 from robustnas.training.learner import Learner
-from robustnas.training.objectives import Objective
 from robustnas.training.ranks import Ranks
 from robustnas.training.recipes import load_recipe
 
@@ -53,7 +52,7 @@ def _ours(channels: int, native: str = "1", bfloat16: bool = True) -> Training:
     switch = mock.patch.dict(os.environ, ROBUSTNAS_NATIVE=native)
     with switch:
         example = torch.zeros(BATCH, 3, 32, 32)
-        learner = Learner(network, recipe, Objective(recipe, (3, 32, 32)), Ranks(example.device), example)
+        learner = Learner(network, recipe, Ranks(example.device), example)
 
     def train(pixels: Tensor, labels: Tensor, seconds: float) -> int:
         start, steps = time.perf_counter(), 0

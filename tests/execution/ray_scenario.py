@@ -35,14 +35,15 @@ class TrackedZcp(robustnas.Proxy):
         if ray.is_initialized() and ray.get_runtime_context().get_node_id() == self.doomed:
             (out / "hanging").touch()
             time.sleep(600)
+        while ray.is_initialized() and not (out / "hanging").exists():  # or this node could take all the work
+            time.sleep(0.05)
         return robustnas.score(subject.model, subject.images, subject.labels, "zcp")
 
 
 def lose_the_node():
-    for _ in range(2400):
-        if (out / "hanging").exists():
-            return cluster.remove_node(second, allow_graceful=False)
+    while not (out / "hanging").exists():
         time.sleep(0.05)
+    cluster.remove_node(second, allow_graceful=False)
 
 
 def results(name, **place):

@@ -17,7 +17,7 @@ from robustnas.training.augmentation import augment, cut_and_mix
 from robustnas.training.batches import balanced_order
 from robustnas.training.history import History
 from robustnas.training.learner import Learner
-from robustnas.training.objectives import Objective, generalised_cross_entropy
+from robustnas.training.objectives import generalised_cross_entropy, objective_of
 from robustnas.training.optimisers import Optimiser, orthogonalised
 from robustnas.training.ranks import Ranks
 from robustnas.training.recipes import load_recipe
@@ -41,7 +41,7 @@ def our_step(recipe, done):
     model, (images, labels) = plain_module(), patterned(16)
     images = images.double()
     with seeded(0):
-        learner = Learner(model, recipe, Objective(recipe, (3, 8, 8)), Ranks(torch.device("cpu")), images)
+        learner = Learner(model, recipe, Ranks(torch.device("cpu")), images)
     with seeded(1):
         learner.step(images, labels, done, 10**9)
     return learner, images, labels
@@ -82,7 +82,7 @@ def test_generalised_cross_entropy_goes_easier_on_a_rare_class_than_its_paper():
 def test_rapid_moves_from_the_cross_entropy_to_the_generalised_one():
     def logit_gradient(recipe, done):
         logits = torch.linspace(-2, 3, 12).sin().view(4, 3).requires_grad_()
-        loss = Objective(load_recipe(recipe), (3, 8, 8)).loss(
+        loss = objective_of(load_recipe(recipe), (3, 8, 8)).loss(
             nn.Identity(), logits, logits, torch.arange(4) % 3, False, done
         )
         return torch.autograd.grad(loss, logits)[0]
@@ -137,9 +137,7 @@ def test_the_step_of_wang_et_al():
     ]
     torch.optim.SGD(groups, 0.1, 0.9, nesterov=True).step()
     torch.testing.assert_close(learner.network.state_dict(), plain.state_dict())
-    torch.testing.assert_close(
-        learner.candidate[0].weight, 0.995 * average[0].weight + 0.005 * plain[0].weight
-    )
+    torch.testing.assert_close(learner.ema[0].weight, 0.995 * average[0].weight + 0.005 * plain[0].weight)
 
 
 @pytest.mark.parametrize("shape", [(12, 40), (40, 12)])
@@ -251,20 +249,20 @@ def test_a_later_epoch_loses_only_to_a_clearly_better_one():
 
 def test_after_a_collapse_training_goes_back_with_a_stronger_attack(tmp_path, data, monkeypatch):
     figures, starts, ends = iter([(0.5, 0.4), (0.9, 0.0), (0.5, 0.45)]), [], []
-    train_epoch, strengthen, steps = loop.Training._train_epoch, Objective.strengthen, []
+    train_epoch, strengthen, steps = loop.Training._train_epoch, Learner.strengthen, []
 
     def watched(self, advance):
-        starts.append(copy.deepcopy(self._learner.candidate))
+        starts.append(copy.deepcopy(self._learner.ema))
         return train_epoch(self, advance)
 
     def validate(self):
-        ends.append(copy.deepcopy(self._learner.candidate))
+        ends.append(copy.deepcopy(self._learner.ema))
         fgsm, pgd = next(figures)
         return Verdict({"clean": 0.9, "fgsm": fgsm, "pgd-linf": pgd}, pgd)
 
     monkeypatch.setattr(loop.Training, "_train_epoch", watched)
     monkeypatch.setattr(loop.Training, "_validate", validate)
-    monkeypatch.setattr(Objective, "strengthen", lambda self, n: (steps.append(n), strengthen(self, n)))
+    monkeypatch.setattr(Learner, "strengthen", lambda self, n: (steps.append(n), strengthen(self, n)))
     result = robustnas.train(SMALL, out=tmp_path, data=data, recipe="rapid", epochs=3)
     assert "went back to epoch 1, and on with PGD-3" in result.warnings[0]
     assert (steps, result.best_epoch) == ([3], 3)

@@ -13,8 +13,9 @@ import robustnas
 from robustnas.core.isolation import seeded
 from robustnas.training import loop
 from robustnas.training.augmentation import augment
+from robustnas.training.fitting import Phase, Trainer
 from robustnas.training.learner import Learner
-from robustnas.training.objectives import Objective
+from robustnas.training.objectives import objective_of
 from robustnas.training.ranks import Ranks
 from robustnas.training.recipes import RECIPES, load_recipe
 from robustnas.training.validation import Verdict
@@ -68,16 +69,14 @@ def test_a_pgd_step_equals_the_plain_loop():
             plain, torch.optim.SGD(plain.parameters(), 0.1, 0.9, weight_decay=1e-4), images.double(), labels
         )
     with seeded(0):
-        learner = Learner(
-            ours, recipe, Objective(recipe, (3, 8, 8)), Ranks(torch.device("cpu")), images.double()
-        )
+        learner = Learner(ours, recipe, Ranks(torch.device("cpu")), images.double())
         learner.step(images.double(), labels, 0.1, 0)
     torch.testing.assert_close(ours.state_dict(), plain.state_dict())
 
 
 def test_trades_and_the_worst_of_several_threats(classifier):
     model, images, labels = classifier()
-    trades = Objective(load_recipe("trades"), (3, 8, 8))
+    trades = objective_of(load_recipe("trades"), (3, 8, 8))
     attacked = trades.attacked(model, images, labels)
     clean, moved = model(images).softmax(1), model(attacked).softmax(1)
     divergence = (clean * (clean / moved).log()).sum(1).mean()
@@ -86,7 +85,7 @@ def test_trades_and_the_worst_of_several_threats(classifier):
         F.cross_entropy(model(images), labels) + 6 * divergence,
     )
     assert divergence > 0.01
-    worst = Objective(
+    worst = objective_of(
         load_recipe("multi:combine=worst", threats=["fgsm:eps=1/255", "fgsm"]), (3, 8, 8)
     ).attacked(model, images, labels)
     assert ((worst - images).flatten(1).abs().amax(1) > 7 / 255).all()
@@ -190,3 +189,25 @@ def test_two_ranks_train_one_model(tmp_path, data):
         "checkpoint.safetensors",
         "model.safetensors",
     ]
+
+
+def test_a_phase_goes_on_from_the_last_and_shares_its_checkpoint(data, tmp_path, monkeypatch):
+    first, second = (
+        load_recipe(f"rapid:epochs=1:validation_images=8:eps={eps}") for eps in ("8/255", "2/255")
+    )
+    dataset, here = robustnas.load_data(data), Ranks(torch.device("cpu"))
+    trainer = Trainer.of(dataset, first, seed=0)
+
+    def network():
+        return trainer.network(CELL, robustnas.Skeleton(4, (3, 8, 8), **TINY))
+
+    whole, forked, radii = network(), network(), []
+    trainer.following(Phase(first), Phase(second)).fit(whole, here)
+    trainer.fit(after_first := network(), here, tmp_path / "checkpoint.safetensors")
+    step = Learner.step
+    monkeypatch.setattr(
+        Learner, "step", lambda self, *a: radii.append(self.objective.recipe.eps) or step(self, *a)
+    )
+    trainer.following(Phase(first), Phase(second)).fit(forked, here, tmp_path / "checkpoint.safetensors")
+    assert set(radii) == {2 / 255}
+    assert same_weights(forked, whole) and not same_weights(forked, after_first)

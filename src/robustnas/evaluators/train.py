@@ -1,6 +1,5 @@
 """Measures an architecture by training it briefly."""
 
-from dataclasses import replace
 from pathlib import Path
 
 import torch
@@ -11,7 +10,7 @@ from robustnas.evaluators.base import EVALUATORS, Context, Images, ResizingEvalu
 from robustnas.evaluators.measurer import Measurer
 from robustnas.presets import sized_recipe
 from robustnas.spaces.base import Skeleton
-from robustnas.training.fitting import Trainer
+from robustnas.training.fitting import Phase, Trainer
 from robustnas.training.ranks import Ranks
 from robustnas.training.recipes import Recipe
 
@@ -29,8 +28,8 @@ class TrainMeasurer(Measurer):
         trainer, recipe = self._trainer, self._trainer.recipe
         if request.fidelity == "low":
             images = min(recipe.epoch_images or len(trainer.data.train), len(trainer.data.train))
-            trainer = replace(
-                trainer, recipe=recipe.changed({"epoch_images": max(2, images // 4)}, "the recipe")
+            trainer = trainer.following(
+                Phase(recipe.changed({"epoch_images": max(2, images // 4)}, "the recipe"))
             )
         history = trainer.fit(trainer.network(request.arch, self._trained_at), Ranks(device))
         accuracy = history.epochs[history.best_epoch - 1]["validation"]

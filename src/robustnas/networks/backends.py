@@ -1,4 +1,4 @@
-"""The fastest way to run the two passes of a training step: the attack's, and the weights'."""
+"""The table of devices, and the fastest way on each to run the two passes of a training step."""
 
 import contextlib
 from collections.abc import Callable, Iterator
@@ -31,6 +31,29 @@ class TrainingPasses:
     """Whether `model` computes in float16, whose gradients underflow without a GradScaler."""
 
 
+@dataclass(frozen=True)
+class Backend:
+    """What training may do on one kind of device."""
+
+    paths: tuple[Callable[[nn.Module, Tensor, bool], TrainingPasses | None], ...]
+    """Tried in order. Each returns None for a network that it cannot train."""
+    low_type: Callable[[], torch.dtype | None] = lambda: None
+    """The 16-bit type that it computes quickly, if any."""
+    low_precision_by_default: bool = False
+    channels_last: bool = False
+    """Whether that layout gives right gradients for any module."""
+    fuses_lists: bool = False
+    """Whether PyTorch's operations on lists of tensors run there."""
+    copies_async: bool = False
+    """Whether a copy from pinned memory is safe without blocking."""
+    free_bytes: Callable[[torch.device], int] = lambda device: 0
+    """Its own free memory, in which the training images may stay."""
+
+
+def backend_of(device: torch.device) -> Backend:
+    return BACKENDS.get(device.type, _PLAIN)
+
+
 def training_passes(network: nn.Module, example: Tensor, low_precision: bool) -> TrainingPasses:
     """Choose how to train `network`, by a rule that depends on no timing.
 
@@ -48,13 +71,14 @@ def training_passes(network: nn.Module, example: Tensor, low_precision: bool) ->
     """
     if isinstance(network, LayerTree):
         network.use_channels_last()
-        unchanged = not isinstance(network, Network) or follows_graph(network)
-        if unchanged and trains_natively(network, example):
-            return _kernel_passes(network, example, low_precision)
-    return _pytorch_passes(network, example, _low_type(example.device) if low_precision else None)
+    choices = (path(network, example, low_precision) for path in backend_of(example.device).paths)
+    return next(filter(None, choices))
 
 
-def _kernel_passes(network: LayerTree, example: Tensor, low_precision: bool) -> TrainingPasses:
+def _kernel_passes(network: nn.Module, example: Tensor, low_precision: bool) -> TrainingPasses | None:
+    is_changed = isinstance(network, Network) and not follows_graph(network)
+    if not isinstance(network, LayerTree) or is_changed or not trains_natively(network, example):
+        return None
     model, path = NativeTraining(network, low_precision), f"kernels, {arithmetic(low_precision)}"
     if not isinstance(network, Network):  # a supernet's BN has no statistics to freeze
         return TrainingPasses(model, lambda: frozen(network, example), path)
@@ -75,17 +99,12 @@ def _kernel_passes(network: LayerTree, example: Tensor, low_precision: bool) -> 
     return TrainingPasses(model, frozen_on_kernels, path)
 
 
-def _low_type(device: torch.device) -> torch.dtype | None:
-    if device.type == "cuda":
-        return torch.bfloat16 if torch.cuda.is_bf16_supported(including_emulation=False) else torch.float16
-    if device.type == "cpu" and torch.cpu._is_avx512_bf16_supported():
-        return torch.bfloat16
-    return None
-
-
-def _pytorch_passes(network: nn.Module, example: Tensor, low_type: torch.dtype | None) -> TrainingPasses:
+def _pytorch_passes(network: nn.Module, example: Tensor, low_precision: bool) -> TrainingPasses:
+    backend = backend_of(example.device)
+    low_type = backend.low_type() if low_precision else None
     if not isinstance(network, LayerTree):
-        _prefer_channels_last(network, example)
+        if backend.channels_last:
+            _prefer_channels_last(network, example)
         if low_type is not None and not _runs(_Autocast(network, low_type), example):
             low_type = None
     path = f"PyTorch, {example.device.type}, {str(low_type or example.dtype).removeprefix('torch.')}"
@@ -121,9 +140,6 @@ class _Autocast(nn.Module):
 
 def _prefer_channels_last(network: nn.Module, example: Tensor) -> None:
     """The faster layout for convolutions, unless the network calls `view` on a feature map."""
-    # Elsewhere, that layout gives wrong gradients of padded average pools (CUDA) or of BN (MPS).
-    if not (example.is_cpu or (example.is_cuda and torch.__version__ >= "2.14")):
-        return
     network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
     if not _runs(network, example):
         network.to(memory_format=torch.contiguous_format)  # type: ignore[call-overload]
@@ -136,3 +152,28 @@ def _runs(model: nn.Module, example: Tensor) -> bool:
     except RuntimeError:
         return False
     return True
+
+
+def _cuda_low_type() -> torch.dtype:
+    return torch.bfloat16 if torch.cuda.is_bf16_supported(including_emulation=False) else torch.float16
+
+
+_PLAIN = Backend((_pytorch_passes,))
+BACKENDS = {
+    "cpu": Backend(
+        (_kernel_passes, _pytorch_passes),
+        lambda: torch.bfloat16 if torch.cpu._is_avx512_bf16_supported() else None,
+        channels_last=True,
+        fuses_lists=True,
+    ),
+    "cuda": Backend(
+        (_pytorch_passes,),
+        _cuda_low_type,
+        low_precision_by_default=True,
+        channels_last=torch.__version__ >= "2.14",  # before that, padded average pools get wrong gradients
+        fuses_lists=True,
+        copies_async=True,
+        free_bytes=lambda device: torch.cuda.mem_get_info(device)[0],
+    ),
+    "mps": _PLAIN,  # channels-last gives wrong BN gradients there
+}

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from robustnas.data.dataset import Indices, Split, to_floats
+from robustnas.networks.backends import backend_of
 
 _DEVICE_SHARE = 0.25
 
@@ -45,10 +46,10 @@ class Feeder:
 
     def __init__(self, split: Split, device: torch.device) -> None:
         self._split = split
-        self._device = device
+        self._device, self._backend = device, backend_of(device)
         self._resident: tuple[Tensor, Tensor] | None = None
         size = len(split) * int(np.prod(split.image_shape))
-        if device.type == "cuda" and size < _DEVICE_SHARE * torch.cuda.mem_get_info(device)[0]:
+        if size < _DEVICE_SHARE * self._backend.free_bytes(device):
             self._resident = (
                 torch.from_numpy(split.pixels()).to(device),
                 torch.tensor(split.labels, device=device),
@@ -68,7 +69,7 @@ class Feeder:
             for group in groups:  # a reading thread would cost more than the reads
                 yield self._split.subset(group).tensors()
             return
-        overlaps = self._device.type == "cuda"  # elsewhere a copy that does not block is unsafe
+        overlaps = self._backend.copies_async
         with ThreadPoolExecutor(1) as reader:
             upcoming = reader.submit(self._read, groups[0])
             for following in (*groups[1:], None):
@@ -82,4 +83,4 @@ class Feeder:
     def _read(self, places: Indices) -> list[Tensor]:
         part = self._split.subset(places)
         tensors = [torch.from_numpy(part.pixels()), torch.from_numpy(part.labels)]
-        return [tensor.pin_memory() for tensor in tensors] if self._device.type == "cuda" else tensors
+        return [tensor.pin_memory() for tensor in tensors] if self._backend.copies_async else tensors

@@ -1,10 +1,12 @@
 """From a module, a data set and a recipe to a trained module."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from torch import nn
 
+from robustnas.core.seeds import derive_seed
 from robustnas.data.dataset import Dataset, Split
 from robustnas.networks.logits import Normalisation
 from robustnas.networks.network import Network
@@ -19,16 +21,23 @@ from robustnas.training.resolution import at_working_resolution
 
 
 @dataclass(frozen=True)
+class Phase:
+    """A recipe with a schedule and an optimiser of its own. It starts from the weights kept so far."""
+
+    recipe: Recipe
+    seconds: float | None = None
+    """A time to fill, in place of the recipe's number of images."""
+
+
+@dataclass(frozen=True)
 class Trainer:
     """All that training needs but the model. It holds no test images."""
 
     data: TrainingData
-    recipe: Recipe
+    phases: tuple[Phase, ...]
     seed: int
     statistics: Normalisation | None = None
-    """The data's, if the recipe normalises."""
-    seconds: float | None = None
-    """A time for each training to fill, in place of the recipe's number of images."""
+    """The data's, if the first recipe normalises."""
 
     @classmethod
     def of(
@@ -39,10 +48,18 @@ class Trainer:
         seconds: float | None = None,
         extra: Split | None = None,
     ) -> "Trainer":
+        """A training of one phase."""
         data = TrainingData(dataset.train, dataset.validation, recipe.flips(dataset), extra)
-        return cls(
-            data, recipe, seed, channel_statistics(dataset.train) if recipe.normalise else None, seconds
-        )
+        statistics = channel_statistics(dataset.train) if recipe.normalise else None
+        return cls(data, (Phase(recipe, seconds),), seed, statistics)
+
+    @property
+    def recipe(self) -> Recipe:
+        """That of the last phase, at whose radius the model is delivered."""
+        return self.phases[-1].recipe
+
+    def following(self, *phases: Phase) -> "Trainer":
+        return replace(self, phases=phases)
 
     def portable(self) -> "Trainer":
         """A copy with its images in memory, for a machine that cannot see this one's cache."""
@@ -64,12 +81,39 @@ class Trainer:
         *,
         origin: object = None,
     ) -> History:
-        """Train `module` in place. `origin` is JSON that names its code and first weights."""
-        trained, shrink = at_working_resolution(module, self.recipe)
-        data = self.data.changed(shrink)
-        training = Training(
-            trained, data, self.recipe, self.seed, ranks, checkpoint, seconds=self.seconds, origin=origin
-        )
-        history = training.run(label)
-        module.eval()
+        """Train `module` in place through every phase, and return the history of the last."""
+        *_, history = self.fit_phases(module, ranks, checkpoint, label, origin=origin)
         return history
+
+    def fit_phases(
+        self,
+        module: nn.Module,
+        ranks: Ranks,
+        checkpoint: Path | None = None,
+        label: str | None = None,
+        *,
+        origin: object = None,
+    ) -> Iterator[History]:
+        """Yield after each phase, while `module` holds the weights that the phase kept.
+
+        `origin` is JSON that names the module's code and first weights. Each later phase has a numbered
+        checkpoint beside `checkpoint`, so trainings that share their first phases can share that work.
+        """
+        for number, phase in enumerate(self.phases, start=1):
+            trained, shrink = at_working_resolution(module, phase.recipe)
+            path = (
+                checkpoint.with_stem(f"{checkpoint.stem}-{number}")
+                if checkpoint and number > 1
+                else checkpoint
+            )
+            seed, data = (
+                self.seed if number == 1 else derive_seed(self.seed, number),
+                self.data.changed(shrink),
+            )
+            training = Training(
+                trained, data, phase.recipe, seed, ranks, path, seconds=phase.seconds, origin=origin
+            )
+            history = training.run(label)
+            module.eval()
+            origin = [origin, phase.recipe]
+            yield history

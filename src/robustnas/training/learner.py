@@ -7,13 +7,14 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor, nn
 
+from robustnas.attacks.norms import PgdLinf
 from robustnas.core.isolation import evaluating, seeded
-from robustnas.networks.backends import training_passes
+from robustnas.networks.backends import backend_of, training_passes
 from robustnas.networks.network import LayerTree, Network
 from robustnas.networks.weights import State
 from robustnas.training.augmentation import cut_and_mix
-from robustnas.training.objectives import Objective
-from robustnas.training.optimisers import Optimiser, fuses_lists
+from robustnas.training.objectives import Pgd, objective_of
+from robustnas.training.optimisers import Optimiser
 from robustnas.training.ranks import Ranks
 from robustnas.training.recipes import Recipe
 
@@ -27,12 +28,11 @@ def section(tensors: State, name: str) -> State:
 class Learner:
     """Trains any module that returns logits. `example` is a batch like those to come."""
 
-    def __init__(
-        self, network: nn.Module, recipe: Recipe, objective: Objective, ranks: Ranks, example: Tensor
-    ) -> None:
+    def __init__(self, network: nn.Module, recipe: Recipe, ranks: Ranks, example: Tensor) -> None:
         self.network = network.to(ranks.device)
         network.train()
-        self._recipe, self._objective, self._device = recipe, objective, ranks.device
+        self._recipe, self._image_shape, self._backend = recipe, example.shape[1:], backend_of(ranks.device)
+        self.objective = objective_of(recipe, self._image_shape)
         self._auxiliary = isinstance(network, Network) and network.graph.auxiliary is not None
         self._norms = {
             module: module.momentum
@@ -42,16 +42,17 @@ class Learner:
         self._dead = _dead_parameters(network)
         for parameter in self._dead:  # DistributedDataParallel would wait for their gradients
             parameter.requires_grad_(False)
-        # Not every threat can aim at mixed labels.
-        mixes = recipe.cutmix and recipe.objective != "multi"
+        mixes = recipe.cutmix and self.objective.is_linf
         self._classes = _count_outputs(network, example) if mixes else 0
-        low_precision = recipe.mixed_precision and (ranks.device.type == "cuda" or recipe.cpu_bfloat16)
+        low_precision = recipe.mixed_precision and (
+            self._backend.low_precision_by_default or recipe.cpu_bfloat16
+        )
         self._passes = training_passes(network, example, low_precision)
         self.path = self._passes.path
         self._model = ranks.wrap(self._passes.model)
-        self.candidate = copy.deepcopy(network) if recipe.averaging else network
-        """The weights that are validated and delivered."""
-        self._averaged = list(self.candidate.state_dict().values()), list(network.state_dict().values())
+        self.ema = copy.deepcopy(network) if recipe.averaging else network
+        """The weights that are validated and delivered: a moving average, or `network` itself."""
+        self._averaged = list(self.ema.state_dict().values()), list(network.state_dict().values())
         self._optimiser = Optimiser(network, recipe)
         self.scaler = torch.amp.GradScaler("cuda", enabled=self._passes.needs_loss_scaling)
 
@@ -61,9 +62,9 @@ class Learner:
         if self._classes:
             images, labels = cut_and_mix(images, labels, float(recipe.cutmix), self._classes)
         attacked = images
-        if recipe.objective != "standard":
+        if self.objective.attacks:
             with self._passes.frozen() as classifier:
-                attacked = self._objective.attacked(classifier, images, labels, done)
+                attacked = self.objective.attacked(classifier, images, labels, done)
         perturbs = recipe.awp > 0 and done >= recipe.awp_start
         with (
             self._perturbed_weights(images, attacked, labels, done) if perturbs else contextlib.nullcontext()
@@ -72,12 +73,12 @@ class Learner:
         if recipe.clip:
             self.scaler.unscale_(self._optimiser)
             nn.utils.clip_grad_norm_(
-                self.network.parameters(), recipe.clip, foreach=fuses_lists(self._device)
+                self.network.parameters(), recipe.clip, foreach=self._backend.fuses_lists
             )
         self._optimiser.set_rate(recipe.learning_rate(done))
         self.scaler.step(self._optimiser)
         self.scaler.update()
-        if self.candidate is not self.network:
+        if self.ema is not self.network:
             self._average(min(recipe.averaging, (1 + number) / (10 + number)))
         return loss.detach()
 
@@ -86,9 +87,13 @@ class Learner:
         for norm, usual in self._norms.items():
             norm.momentum = min(max(usual, 1 / (number + 1), 30 / total), 1.0)
 
+    def strengthen(self, steps: int) -> None:
+        """From now on, train against PGD of that many steps."""
+        self.objective = Pgd(self._recipe, self._image_shape, PgdLinf(eps=self._recipe.eps, steps=steps))
+
     def go_back_to(self, state: State) -> None:
         self.network.load_state_dict(state)
-        self.candidate.load_state_dict(state)
+        self.ema.load_state_dict(state)
         self._optimiser.restore({})
 
     def finish(self, state: State) -> None:
@@ -106,7 +111,7 @@ class Learner:
         sections = {
             "network": self.network.state_dict(),
             "momentum": self._optimiser.momenta(),
-            "average": {} if self.candidate is self.network else self.candidate.state_dict(),
+            "average": {} if self.ema is self.network else self.ema.state_dict(),
         }
         # Copies, because a file cannot hold two names for one tensor, as tied weights are.
         return {
@@ -121,12 +126,12 @@ class Learner:
 
     def restore(self, tensors: State) -> None:
         self.network.load_state_dict(section(tensors, "network"))
-        if self.candidate is not self.network:
-            self.candidate.load_state_dict(section(tensors, "average"))
+        if self.ema is not self.network:
+            self.ema.load_state_dict(section(tensors, "average"))
         self._optimiser.restore(section(tensors, "momentum"))
 
     def _backward(self, images: Tensor, attacked: Tensor, labels: Tensor, done: float) -> Tensor:
-        loss = self._objective.loss(self._model, images, attacked, labels, self._auxiliary, done)
+        loss = self.objective.loss(self._model, images, attacked, labels, self._auxiliary, done)
         self._optimiser.zero_grad()
         self.scaler.scale(loss).backward()
         return loss
@@ -162,7 +167,7 @@ class Learner:
         for mean, value in zip(*self._averaged, strict=True):
             if not mean.is_floating_point():
                 mean.copy_(value)
-            elif fuses_lists(self._device):
+            elif self._backend.fuses_lists:
                 means.append(mean)
                 values.append(value)
             else:

@@ -25,7 +25,6 @@ from robustnas.training.augmentation import augment
 from robustnas.training.batches import Feeder
 from robustnas.training.history import Checkpoint, History, foreign_checkpoint
 from robustnas.training.learner import Learner, section
-from robustnas.training.objectives import Objective
 from robustnas.training.ranks import Ranks
 from robustnas.training.recipes import Recipe
 from robustnas.training.selection import handle_collapse, keeps_epoch
@@ -81,9 +80,8 @@ class Training:
         sources = checkpoint and [origin, recipe, seed, data.train.fingerprint(), len(data.extra or ())]
         self._identity = digest(jsonable(sources))
         self._timetable = Timetable(recipe, data.train.labels, seed, seconds, len(data.extra or ()))
-        self._objective = Objective(recipe, data.train.image_shape)
         example = data.train.subset(slice(recipe.batch_size)).tensors(ranks.device)[0]
-        self._learner = Learner(network, recipe, self._objective, ranks, example)
+        self._learner = Learner(network, recipe, ranks, example)
         self._feeder = Feeder(data.all_images(), ranks.device)
         self._history = History()
         self._best: State = self._snapshot() if recipe.recover else {}
@@ -99,7 +97,7 @@ class Training:
                 self._history, went_back = self._ranks.from_leader((self._history, went_back))
                 if went_back:
                     self._learner.go_back_to(self._ranks.from_leader(self._best))
-                    self._objective.strengthen(self._history.attack_steps or 1)
+                    self._learner.strengthen(self._history.attack_steps or 1)
                 self._save()
                 if shown and not self._history.diverged:
                     notify(self._event())
@@ -168,7 +166,7 @@ class Training:
         if shown:
             figures = "".join(f", {name} {value:.1%}" for name, value in verdict.accuracy.items())
             log.info("Epoch %d/%d: loss %.3f%s", epoch, self._recipe.epochs, loss, figures)
-        goes_back = handle_collapse(history, verdict, self._recipe)
+        goes_back = handle_collapse(history, verdict, self._recipe, self._learner.objective.steps)
         if not goes_back and keeps_epoch(history, verdict):
             self._best = self._snapshot()
         rate = self._recipe.learning_rate(self._timetable.done(history, -0.5))
@@ -181,13 +179,13 @@ class Training:
     def _validate(self) -> Verdict:
         if self._data.validation is None:
             return Verdict({}, 0.0)
-        validator = Validator(self._data.validation, self._recipe, self._objective.threats, self._seed)
-        return validator(self._learner.candidate, self._ranks.device)
+        validator = Validator(
+            self._data.validation, self._recipe, self._learner.objective.threats, self._seed
+        )
+        return validator(self._learner.ema, self._ranks.device)
 
     def _snapshot(self) -> State:
-        return {
-            name: value.to("cpu", copy=True) for name, value in self._learner.candidate.state_dict().items()
-        }
+        return {name: value.to("cpu", copy=True) for name, value in self._learner.ema.state_dict().items()}
 
     def _count_time(self) -> None:
         now = time.monotonic()
@@ -216,4 +214,4 @@ class Training:
             self._learner.scaler.load_state_dict(stored.scaler)
         self._history, self._best = stored.history, section(stored.tensors, "best")
         if self._history.attack_steps:
-            self._objective.strengthen(self._history.attack_steps)
+            self._learner.strengthen(self._history.attack_steps)

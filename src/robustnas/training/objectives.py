@@ -1,12 +1,14 @@
-"""What a training step minimises, and the attacks that make its images."""
+"""What a training step minimises, and the attacks that make its images. One class per objective."""
 
 import math
+from collections.abc import Mapping
+from typing import ClassVar
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from robustnas.attacks.base import ATTACKS, Attack, Clean, Target, input_gradient
+from robustnas.attacks.base import ATTACKS, Attack, Target, input_gradient
 from robustnas.attacks.norms import Iterative, PgdLinf
 from robustnas.attacks.suites import applicable, at_radius
 from robustnas.core.errors import UsageError
@@ -16,43 +18,28 @@ from robustnas.training.recipes import Recipe
 
 _PAPER_STEP = 0.01 / (8 / 255)
 _GCE_RAMP = 0.8
-ONE_STEP = ("fast", "fgsm", "n-fgsm")
 
 
 class Objective:
-    def __init__(self, recipe: Recipe, image_shape: tuple[int, ...]) -> None:
-        self._recipe = recipe
-        self._attacks = applicable(_training_attacks(recipe), image_shape)
-        if recipe.objective == "multi" and not self._attacks:
-            raise UsageError(
-                "None of the recipe's threats applies to these images. Add one that needs no colour."
-            )
-        self.threats = self._attacks if recipe.objective == "multi" else {}
+    """Cross-entropy on clean images. Subclasses attack the images first, or change the loss.
 
-    def strengthen(self, steps: int) -> None:
-        """From now on, train against PGD of that many steps."""
-        self._attacks = {"pgd": PgdLinf(eps=self._recipe.eps, steps=steps)}
+    `done` is the share of the training that has passed.
+    """
+
+    attacks: ClassVar[bool] = False
+    is_linf: ClassVar[bool] = True
+    """Whether its only threat is the l∞ ball, which works with mixed labels and on averaged images."""
+
+    def __init__(self, recipe: Recipe, image_shape: tuple[int, ...]) -> None:
+        self.recipe = recipe
+        self.threats: Mapping[str, Attack] = {}
+        """The attacks that validation must use, if not the usual l∞ ones."""
+        self.steps: int | None = None
+        """Those of its attack, if PGD with more steps can take over after catastrophic overfitting."""
 
     def attacked(self, model: Classifier, images: Tensor, labels: Tensor, done: float = 1.0) -> Tensor:
-        """The images to train on, once the share `done` of the training has passed.
-
-        `model` is in eval mode, so that BN sees each batch only once.
-        """
-        recipe, attacks = self._recipe, list(self._attacks.values())
-        ramp = min(1.0, done / recipe.eps_ramp) if recipe.eps_ramp else 1.0
-        if not attacks:
-            return _one_step(model, images, labels, recipe, ramp)
-        if recipe.combine == "random" and len(attacks) > 1:
-            attacks = [attacks[int(torch.randint(len(attacks), ()))]]
-        # Cross-entropy against the clean prediction has the gradient of TRADES's KL term.
-        aim = model(images).softmax(dim=1) if recipe.objective == "trades" else labels
-        candidates = [attack.run(Target(model, images, aim, keep="last")).images for attack in attacks]
-        worst = candidates[0]
-        if len(candidates) > 1:
-            losses = torch.stack([F.cross_entropy(model(x), labels, reduction="none") for x in candidates])
-            rows = torch.arange(len(images), device=images.device)
-            worst = torch.stack(candidates)[losses.argmax(dim=0), rows]
-        return worst if ramp == 1 else images.lerp(worst, ramp)
+        """The images to train on. `model` is in eval mode, so that BN sees each batch only once."""
+        return images
 
     def loss(
         self,
@@ -63,28 +50,161 @@ class Objective:
         auxiliary: bool,
         done: float = 1.0,
     ) -> Tensor:
-        recipe = self._recipe
-        trades = recipe.objective == "trades"
-        inputs = images if trades else attacked
+        return self._classification(model, attacked, labels, auxiliary, done)[0]
+
+    def _classification(
+        self, model: nn.Module, inputs: Tensor, labels: Tensor, auxiliary: bool, done: float
+    ) -> tuple[Tensor, Tensor]:
+        """The loss, and the logits."""
+        recipe = self.recipe
         logits, side = model(inputs, with_auxiliary=True) if auxiliary else (model(inputs), None)
         if recipe.gce:
-            loss = generalised_cross_entropy(
-                logits, labels, recipe.gce * min(1.0, done / _GCE_RAMP), recipe.smoothing
-            )
+            q = recipe.gce * min(1.0, done / _GCE_RAMP)
+            loss = generalised_cross_entropy(logits, labels, q, recipe.smoothing)
         else:
             loss = F.cross_entropy(logits, labels, label_smoothing=recipe.smoothing)
         if side is not None:
             loss = loss + recipe.auxiliary * F.cross_entropy(side, labels, label_smoothing=recipe.smoothing)
-        if trades:  # Zhang et al. (2019), Eq. 5
-            moved, clean = model(attacked).log_softmax(dim=1), logits.log_softmax(dim=1)
-            loss = loss + recipe.beta * F.kl_div(moved, clean, reduction="batchmean", log_target=True)
-        return loss
+        return loss, logits
+
+    def _ramp(self, done: float) -> float:
+        """The share of the radius in use."""
+        return min(1.0, done / self.recipe.eps_ramp) if self.recipe.eps_ramp else 1.0
+
+    def _ramped(self, images: Tensor, attacked: Tensor, done: float) -> Tensor:
+        return attacked if (ramp := self._ramp(done)) == 1 else images.lerp(attacked, ramp)
+
+
+class Pgd(Objective):
+    """Madry et al. (2018), with the ZCP paper's step. `attack` replaces the recipe's own."""
+
+    attacks = True
+
+    def __init__(self, recipe: Recipe, image_shape: tuple[int, ...], attack: PgdLinf | None = None) -> None:
+        super().__init__(recipe, image_shape)
+        step = recipe.step or recipe.eps * max(_PAPER_STEP, 1.25 / recipe.steps)
+        self._attack = attack or PgdLinf(eps=recipe.eps, steps=recipe.steps, step=step, start="jitter")
+        self.steps = self._attack.steps
+
+    def attacked(self, model: Classifier, images: Tensor, labels: Tensor, done: float = 1.0) -> Tensor:
+        return self._ramped(images, self._attack.run(Target(model, images, labels, keep="last")).images, done)
+
+
+class Fast(Pgd):
+    """Wong et al. (2020), Algorithm 3: one step of 1.25ε from uniform noise."""
+
+    def __init__(self, recipe: Recipe, image_shape: tuple[int, ...]) -> None:
+        super().__init__(
+            recipe, image_shape, PgdLinf(eps=recipe.eps, steps=1, step=recipe.step or 1.25 * recipe.eps)
+        )
+
+
+class Trades(Pgd):
+    """Zhang et al. (2019), Eq. 5: the clean loss, plus β times the divergence under attack."""
+
+    def __init__(self, recipe: Recipe, image_shape: tuple[int, ...]) -> None:
+        super().__init__(recipe, image_shape)
+        self.steps = None
+
+    def attacked(self, model: Classifier, images: Tensor, labels: Tensor, done: float = 1.0) -> Tensor:
+        # Cross-entropy against the clean prediction has the gradient of the KL term.
+        return super().attacked(model, images, model(images).softmax(dim=1), done)
+
+    def loss(
+        self,
+        model: nn.Module,
+        images: Tensor,
+        attacked: Tensor,
+        labels: Tensor,
+        auxiliary: bool,
+        done: float = 1.0,
+    ) -> Tensor:
+        loss, logits = self._classification(model, images, labels, auxiliary, done)
+        moved, clean = model(attacked).log_softmax(dim=1), logits.log_softmax(dim=1)
+        return loss + self.recipe.beta * F.kl_div(moved, clean, reduction="batchmean", log_target=True)
+
+
+class Fgsm(Objective):
+    """`Fast` with noise of 256 levels, which is quicker to draw. Images are N×C×H×W."""
+
+    attacks = True
+
+    def __init__(self, recipe: Recipe, image_shape: tuple[int, ...]) -> None:
+        super().__init__(recipe, image_shape)
+        self.steps = 1
+
+    def attacked(self, model: Classifier, images: Tensor, labels: Tensor, done: float = 1.0) -> Tensor:
+        eps, step = self._sizes(done, 1.25)
+        noise = _coarse_noise(images).mul_(eps / 128)
+        sign = _gradient_sign(model, (images + noise).clamp_(0, 1), labels)
+        return noise.add_(sign, alpha=step).clamp_(-eps, eps).add_(images).clamp_(0, 1)
+
+    def _sizes(self, done: float, usual_step: float) -> tuple[float, float]:
+        """The radius and the step. `usual_step` is in radii."""
+        ramp = self._ramp(done)
+        eps = self.recipe.eps * ramp
+        return eps, usual_step * eps if self.recipe.step is None else self.recipe.step * ramp
+
+
+class NoisyFgsm(Fgsm):
+    """de Jorge et al. (2022), Algorithm 1: noise of ±2ε, a step of ε, and no projection."""
+
+    def attacked(self, model: Classifier, images: Tensor, labels: Tensor, done: float = 1.0) -> Tensor:
+        eps, step = self._sizes(done, 1.0)
+        start = (images + torch.empty_like(images).uniform_(-2 * eps, 2 * eps)).clamp_(0, 1)
+        return start.add(_gradient_sign(model, start, labels), alpha=step).clamp_(0, 1)
+
+
+class Multi(Objective):
+    """Several threats: a random one for each batch, or the worst for each image."""
+
+    attacks = True
+    is_linf = False
+
+    def __init__(self, recipe: Recipe, image_shape: tuple[int, ...]) -> None:
+        super().__init__(recipe, image_shape)
+        threats = {text: threat_attack(text, recipe, steps=recipe.steps) for text in recipe.threats}
+        self.threats = applicable(threats, image_shape)
+        if not self.threats:
+            raise UsageError(
+                "None of the recipe's threats applies to these images. Add one that needs no colour."
+            )
+
+    def attacked(self, model: Classifier, images: Tensor, labels: Tensor, done: float = 1.0) -> Tensor:
+        threats = list(self.threats.values())
+        if self.recipe.combine == "random" and len(threats) > 1:
+            threats = [threats[int(torch.randint(len(threats), ()))]]
+        attacked = torch.stack(
+            [each.run(Target(model, images, labels, keep="last")).images for each in threats]
+        )
+        if len(threats) == 1:
+            return self._ramped(images, attacked[0], done)
+        losses = torch.stack([F.cross_entropy(model(each), labels, reduction="none") for each in attacked])
+        return self._ramped(
+            images, attacked[losses.argmax(dim=0), torch.arange(len(images), device=images.device)], done
+        )
+
+
+OBJECTIVES: dict[str, type[Objective]] = {
+    "standard": Objective,
+    "pgd": Pgd,
+    "fast": Fast,
+    "fgsm": Fgsm,
+    "n-fgsm": NoisyFgsm,
+    "trades": Trades,
+    "multi": Multi,
+}
+
+
+def objective_of(recipe: Recipe, image_shape: tuple[int, ...]) -> Objective:
+    return OBJECTIVES[recipe.objective](recipe, image_shape)
 
 
 def generalised_cross_entropy(logits: Tensor, labels: Tensor, q: float, smoothing: float = 0.0) -> Tensor:
     """The loss L_q of Zhang and Sabuncu (2018), for N×K logits, and N labels or N×K shares of them.
 
-    The gradient of (1 − p^q) / q is the cross-entropy's, weighted by p^q, so hopeless images count less.
+    The gradient of (1 − p^q) / q is the cross-entropy's, weighted by p^q, which down-weights
+    images that the model gets badly wrong.
     Departures: p is divided by the root of the batch's mean p for that class, or rare classes would be given
     up; the weights sum to 1; and the value is the plain cross-entropy, so that loss curves stay comparable.
     """
@@ -97,49 +217,17 @@ def generalised_cross_entropy(logits: Tensor, labels: Tensor, q: float, smoothin
     return weights @ (losses - losses.detach()) + losses.detach().mean()
 
 
-def _one_step(model: Classifier, images: Tensor, labels: Tensor, recipe: Recipe, ramp: float) -> Tensor:
-    """One signed step from noise, for N×C×H×W images.
-
-    `n-fgsm` is de Jorge et al. (2022), Algorithm 1: noise of ±2ε, a step of ε, and no projection.
-    `fgsm` is Wong et al. (2020), Algorithm 3, as `fast` is, but with noise of 256 levels, which is quicker.
-    """
-    eps = recipe.eps * ramp
-    unbounded = recipe.objective == "n-fgsm"
-    if unbounded:
-        noise, step = torch.empty_like(images).uniform_(-2 * eps, 2 * eps), eps
-    else:
-        noise, step = _coarse_noise(images).mul_(eps / 128), 1.25 * eps
-    if recipe.step is not None:
-        step = recipe.step * ramp
-    probe = (images + noise).clamp_(0, 1).requires_grad_()
-    sign = input_gradient(F.cross_entropy(model(probe), labels, reduction="sum"), probe).sign_()
-    if unbounded:
-        return probe.detach().add_(sign, alpha=step).clamp_(0, 1)
-    return noise.add_(sign, alpha=step).clamp_(-eps, eps).add_(images).clamp_(0, 1)
+def _gradient_sign(model: Classifier, images: Tensor, labels: Tensor) -> Tensor:
+    point = images.detach().requires_grad_()
+    return input_gradient(F.cross_entropy(model(point), labels, reduction="sum"), point).sign_()
 
 
 def _coarse_noise(images: Tensor) -> Tensor:
     """Whole numbers from -128 to 127. Drawing eight at once is several times as fast as `uniform_`."""
-    words = torch.empty(math.ceil(images.numel() / 8), dtype=torch.int64, device=images.device)
-    return (
-        words.random_(-(2**63), None).view(torch.int8)[: images.numel()].view(images.shape).to(images.dtype)
-    )
-
-
-def _training_attacks(recipe: Recipe) -> dict[str, Attack]:
-    """Empty for the objectives that `_one_step` serves."""
-    match recipe.objective:
-        case "fgsm" | "n-fgsm":
-            return {}
-        case "standard":
-            return {"clean": Clean()}
-        case "fast":  # Wong et al. (2020)
-            return {"fast": PgdLinf(eps=recipe.eps, steps=1, step=recipe.step or 1.25 * recipe.eps)}
-        case "multi":
-            return {text: threat_attack(text, recipe, steps=recipe.steps) for text in recipe.threats}
-        case "pgd" | "trades":
-            step = recipe.step or recipe.eps * max(_PAPER_STEP, 1.25 / recipe.steps)
-            return {"pgd": PgdLinf(eps=recipe.eps, steps=recipe.steps, step=step, start="jitter")}
+    if not images.is_cpu:  # MPS cannot draw from the whole range of int64
+        return torch.randint(-128, 128, images.shape, dtype=images.dtype, device=images.device)
+    words = torch.empty(math.ceil(images.numel() / 8), dtype=torch.int64).random_(-(2**63), None)
+    return words.view(torch.int8)[: images.numel()].view(images.shape).to(images.dtype)
 
 
 def threat_attack(text: str, recipe: Recipe, **iterative: int) -> Attack:

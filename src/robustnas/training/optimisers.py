@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from robustnas.networks.backends import backend_of
 from robustnas.networks.native.muon import NativeMuon
 from robustnas.networks.weights import State
 from robustnas.training.recipes import Recipe
@@ -51,7 +52,7 @@ class Optimiser(torch.optim.SGD):
             recipe.momentum,
             weight_decay=recipe.weight_decay,
             nesterov=nesterov,
-            foreach=fuses_lists(next(iter(self._named.values())).device),
+            foreach=backend_of(next(iter(self._named.values())).device).fuses_lists,
         )
 
     def set_rate(self, rate: float) -> None:
@@ -77,14 +78,14 @@ class Optimiser(torch.optim.SGD):
                 self.state[weight]["momentum_buffer"] = torch.zeros_like(weight)
         momenta = [self.state[weight]["momentum_buffer"] for weight in weights]
         lengths = [rate * math.sqrt(max(1, len(weight) / weight[0].numel())) for weight in weights]
-        friction, kept = self._recipe.momentum, 1 - rate * float(self._recipe.filter_decay)
-        if self._native.step(weights, momenta, lengths, friction=friction, kept=kept):
+        beta, kept = self._recipe.momentum, 1 - rate * float(self._recipe.filter_decay)
+        if self._native.step(weights, momenta, lengths, friction=beta, kept=kept):
             return
         for weight, momentum, length in zip(weights, momenta, lengths, strict=True):
             assert weight.grad is not None
-            momentum.mul_(friction).add_(weight.grad)
+            momentum.mul_(beta).add_(weight.grad)
             # In this order a channels-last bank is a matrix without a copy.
-            ahead = weight.grad.add(momentum, alpha=friction).permute(0, 2, 3, 1)
+            ahead = weight.grad.add(momentum, alpha=beta).permute(0, 2, 3, 1)
             direction = orthogonalised(ahead.reshape(len(weight), -1))
             weight.mul_(kept).permute(0, 2, 3, 1).sub_(direction.reshape(ahead.shape), alpha=length)
 
@@ -106,11 +107,6 @@ class Optimiser(torch.optim.SGD):
         for name, momentum in momenta.items():
             parameter = self._named[name]
             self.state[parameter]["momentum_buffer"] = torch.empty_like(parameter).copy_(momentum)
-
-
-def fuses_lists(device: torch.device) -> bool:
-    """Whether PyTorch's operations on lists of tensors run there. MPS refuses them."""
-    return device.type in ("cpu", "cuda")
 
 
 def _is_filter_bank(parameter: Tensor) -> bool:

@@ -15,6 +15,7 @@ from torch import nn
 from robustnas.data.dataset import Indices, Pixels, Split
 from robustnas.networks.graph import Graph
 from robustnas.networks.network import Network
+from robustnas.training.objectives import OBJECTIVES
 from robustnas.training.recipes import Recipe
 
 _KEPT_BYTES = 2**28
@@ -44,7 +45,7 @@ class _Averaged:
 
 def at_working_resolution(network: nn.Module, recipe: Recipe) -> tuple[nn.Module, Callable[[Split], Split]]:
     """A network with the same modules that takes the small images, and what makes those."""
-    only_linf = recipe.objective != "multi"
+    only_linf = OBJECTIVES[recipe.objective].is_linf
     if not (
         recipe.shrink and only_linf and isinstance(network, Network) and _starts_with_pool(network.graph)
     ):

@@ -1,7 +1,6 @@
 """What an epoch's validation decides: whether it is kept, and whether training has collapsed."""
 
 from robustnas.training.history import History
-from robustnas.training.objectives import ONE_STEP
 from robustnas.training.recipes import Recipe
 from robustnas.training.validation import Verdict
 
@@ -29,8 +28,11 @@ def overfits_catastrophically(accuracy: dict[str, float], earlier: list[dict[str
     return accuracy["fgsm"] - robust > 0.2 and robust < max(best / 2, best - 0.1, 0.05)
 
 
-def handle_collapse(history: History, verdict: Verdict, recipe: Recipe) -> bool:
-    """Warn of catastrophic overfitting. Returns whether to go back, with the attack that `history` names."""
+def handle_collapse(history: History, verdict: Verdict, recipe: Recipe, steps: int | None) -> bool:
+    """Warn of catastrophic overfitting. Returns whether to go back, with the attack that `history` names.
+
+    `steps` are those of the present attack, or None if it cannot be made stronger.
+    """
     accuracy, epoch = verdict.accuracy, len(history.epochs) + 1
     if not overfits_catastrophically(accuracy, [each["validation"] for each in history.epochs]):
         return False
@@ -38,11 +40,10 @@ def handle_collapse(history: History, verdict: Verdict, recipe: Recipe) -> bool:
         f"Catastrophic overfitting in epoch {epoch}: {accuracy['fgsm']:.0%} under FGSM, but "
         f"{accuracy['pgd-linf']:.0%} under PGD."
     )
-    if not (recipe.recover and recipe.objective in (*ONE_STEP, "pgd") and epoch < recipe.epochs):
+    if not (recipe.recover and steps and epoch < recipe.epochs):
         if not history.warnings:
             history.warnings.append(f"{fault} The best epoch is kept. Try the pgd recipe.")
         return False
-    steps = history.attack_steps or (1 if recipe.objective in ONE_STEP else recipe.steps)
     history.attack_steps = max(min(2 * steps + 1, _MOST_ATTACK_STEPS), steps)
     kept = f"epoch {history.best_epoch}" if history.best_epoch else "its start"
     history.warnings.append(f"{fault} Training went back to {kept}, and on with PGD-{history.attack_steps}.")

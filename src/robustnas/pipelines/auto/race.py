@@ -21,8 +21,8 @@ from robustnas.pipelines.train import Job
 from robustnas.runs.journal import Journal
 from robustnas.runs.journalled import JournalledMap, in_turn
 from robustnas.searching.results import Candidate, Ranking
-from robustnas.training.fitting import Trainer
-from robustnas.training.objectives import Objective
+from robustnas.training.fitting import Phase, Trainer
+from robustnas.training.objectives import objective_of
 from robustnas.training.ranks import Ranks
 from robustnas.training.validation import Validator, balanced_mean
 
@@ -61,7 +61,7 @@ class Race(JournalledMap[PlannedNetwork, RaceResult]):
         recipe = trainer.recipe.model_copy(
             update={"selection": "balanced", "validation_images": _VALIDATION_IMAGES}
         )
-        threats = Objective(recipe, dataset.image_shape).threats
+        threats = objective_of(recipe, dataset.image_shape).threats
         self._validator = Validator(dataset.validation, recipe, threats, trainer.seed)
 
     def weights(self, entrant: PlannedNetwork) -> Path:
@@ -84,12 +84,8 @@ class Race(JournalledMap[PlannedNetwork, RaceResult]):
     def _try(self, entrant: PlannedNetwork) -> RaceResult:
         started, epochs = time.perf_counter(), _TIMED_EPOCHS if self._plan.race_seconds else 1
         length = {"epochs": epochs, "epoch_images": max(2, entrant.race_images // epochs)}
-        trainer = replace(
-            self._trainer,
-            data=replace(self._trainer.data, validation=None),
-            recipe=self._trainer.recipe.model_copy(update=length),
-            seconds=self._plan.seconds_to_race(entrant),
-        )
+        phase = Phase(self._trainer.recipe.model_copy(update=length), self._plan.seconds_to_race(entrant))
+        trainer = replace(self._trainer.following(phase), data=replace(self._trainer.data, validation=None))
         try:
             job = Job.of(ModelSpec.architecture(entrant.arch), self._dataset, trainer)
             network, history = job.train(Ranks(self._device))

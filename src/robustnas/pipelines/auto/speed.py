@@ -13,7 +13,6 @@ from robustnas.spaces.base import Skeleton
 from robustnas.training.augmentation import augment
 from robustnas.training.fitting import Trainer
 from robustnas.training.learner import Learner
-from robustnas.training.objectives import Objective
 from robustnas.training.ranks import Ranks
 from robustnas.training.resolution import at_working_resolution
 from robustnas.training.sizing import resolve_auto
@@ -40,7 +39,7 @@ def training_speed(trainer: Trainer, arch: str, skeleton: Skeleton, device: torc
     network, shrink = at_working_resolution(trainer.network(arch, skeleton), recipe)
     images, labels = shrink(sample).tensors(device)
     with seeded(0, device), torch.enable_grad():
-        learner = Learner(network, recipe, Objective(recipe, images.shape[1:]), Ranks(device), images)
+        learner = Learner(network, recipe, Ranks(device), images)
         return len(images) / _seconds_per_call(
             lambda: learner.step(
                 augment(images, recipe.shift, trainer.data.flips, recipe.reflect), labels, 0.5, 0
