@@ -86,7 +86,9 @@ def test_the_warning_names_the_device_and_is_worked_out_once(monkeypatch):
     try:
         assert device_check.device_warnings(torch.device("cpu")) == ()
         for _ in range(2):
-            assert "cuda:7 disagrees with the CPU on SiLU (logits off" in device_check.device_warnings(device)
+            assert (
+                "cuda:7 disagrees with the CPU on SiLU (logits off" in device_check.device_warnings(device)[0]
+            )
         assert calls == list(device_check.CASES)
     finally:
         device_check.device_warnings.cache_clear()

@@ -33,6 +33,21 @@ MODEL_HELP = "A run folder, a .safetensors or .pt2 file, file.py:factory, or an 
 PROXIES_HELP = "Proxies with commas between, such as zcp,naswot:batch=32."
 
 
+class Overwriting(Options):
+    force: bool = option(
+        "Replace files that this command did not write.", default=False, resume="free", flag="--force"
+    )
+
+
+class Trusting(Options):
+    trust_code: bool = option(
+        "Load a .pt2 file, or follow a config that names a Python file. Both can run any code.",
+        default=False,
+        resume="free",
+        flag="--trust-code",
+    )
+
+
 class OutputFolder(Options):
     out: str | Path | None = option(
         "Folder for the results. Repeat the command to resume it.", default=None, resume="free", metavar="DIR"
