@@ -16,8 +16,8 @@ from pathlib import Path
 import torch
 
 from benchmarks.common import parser
-from robustnas.attacks.evaluation import default_batch_size, survivors_on
 from robustnas.attacks.norms import MarginLinf, PgdLinf
+from robustnas.attacks.running import default_batch_size
 from robustnas.attacks.suites import choose_attacks
 from robustnas.core.devices import choose_device, core_count
 from robustnas.core.files import write_atomically
@@ -25,6 +25,7 @@ from robustnas.core.progress import log
 from robustnas.core.seeds import derive_rng
 from robustnas.data.dataset import Dataset, Split
 from robustnas.data.loading import load_data
+from robustnas.evaluation.loop import survivors_on
 from robustnas.networks.frozen import frozen
 from robustnas.networks.network import Network
 from robustnas.spaces.base import Skeleton

@@ -7,7 +7,6 @@ from . import strategies as strategies
 from .attacks.base import Attack as Attack
 from .attacks.base import Attacked as Attacked
 from .attacks.base import Target as Target
-from .attacks.evaluation import Evaluation as Evaluation
 from .commands.analyze import analyze as analyze
 from .commands.attack import attack as attack
 from .commands.attack import evaluate as evaluate
@@ -43,6 +42,7 @@ from .core.progress import show_progress as show_progress
 from .core.records import Outcome as Outcome
 from .core.records import Request as Request
 from .data.loading import load_data as load_data
+from .evaluation.result import Evaluation as Evaluation
 from .evaluators.base import Evaluator as Evaluator
 from .evaluators.base import Trial as Trial
 from .networks.builder import GraphBuilder as GraphBuilder

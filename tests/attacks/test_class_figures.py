@@ -4,11 +4,11 @@ import torch
 from torch import nn
 
 import robustnas
-from robustnas.attacks.classes import Predictions
-from robustnas.attacks.evaluation import survivors_on
-from robustnas.attacks.statistics import paired_difference
 from robustnas.attacks.suites import choose_attacks
+from robustnas.core.statistics import paired_difference
 from robustnas.data.dataset import Split
+from robustnas.evaluation.classes import Predictions
+from robustnas.evaluation.loop import survivors_on
 from robustnas.evaluation.streaming import evaluate_split
 
 

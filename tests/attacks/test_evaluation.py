@@ -1,5 +1,6 @@
 import math
 
+import numpy as np
 import pytest
 import scipy.stats
 import torch
@@ -7,8 +8,12 @@ from torch import nn
 
 import robustnas
 from robustnas import RobustnessWarning, UsageError
-from robustnas.attacks.evaluation import Survival, summarise, wilson_interval
 from robustnas.attacks.suites import SUITES, choose_attacks
+from robustnas.core.notices import collecting
+from robustnas.core.statistics import wilson_interval
+from robustnas.evaluation.classes import Predictions
+from robustnas.evaluation.loop import accuracies_on
+from robustnas.evaluation.summary import summarise
 
 
 class Then(nn.Module):
@@ -79,15 +84,31 @@ def test_black_box_beating_white_box_warns(classifier):
 
 def test_summary_figures_by_hand():
     attacks = choose_attacks("clean,fgsm,pgd-linf,hue", None)
-    batches = [
-        Survival("1111", {"clean": "1111", "fgsm": "0010", "pgd-linf": "1110"}),
-        Survival("0", dict.fromkeys(list(attacks)[:3], "0")),
-    ]
-    result = summarise(batches, attacks, 0)
+    outcomes, labels = {"clean": "11110", "fgsm": "00100", "pgd-linf": "11100"}, np.array([0, 0, 0, 1, 1])
+    with collecting() as notices:
+        result = summarise(outcomes, Predictions(labels, labels, 2), attacks, {"hue": "grey"}, (1, 2, 2), 0)
     assert result.accuracy == {"clean": 0.8, "fgsm": 0.2, "pgd-linf": 0.6, "hue": None}
-    assert (result.worst_case, result.mean) == pytest.approx((0.2, 1.6 / 3))
+    assert (result.worst_case, result.worst_case_balanced, result.mean) == pytest.approx(
+        (0.2, 1 / 6, 1.6 / 3)
+    )
+    assert (result.threat, result.worst_case_interval) == ("l∞ 8/255", wilson_interval(1, 5))
     assert result.hrs["fgsm"] == pytest.approx(0.32)
-    assert "One step (fgsm) beat many" in result.warnings[0]
+    assert "One step (fgsm) beat many" in notices.warnings[0]
+
+
+def test_clean_accuracy_alone_is_no_robust_accuracy(classifier):
+    result = robustnas.evaluate(*classifier(), "clean")
+    assert (result.worst_case, result.why_no_worst_case) == (None, "no attack was run")
+
+
+def test_validation_attacks_huge_logits_as_the_final_test_does(classifier):
+    model, images, labels = classifier()
+    attacks = choose_attacks("pgd-linf:eps=0.1", None)
+    usual, huge = (
+        accuracies_on(each, [(images, labels)], attacks, 0) for each in (model, lambda x: 1e4 * model(x))
+    )
+    assert huge == pytest.approx(usual, abs=1.5 / 48)
+    assert usual == robustnas.evaluate(model, images, labels, attacks).accuracy
 
 
 @pytest.mark.parametrize("successes", [0, 17, 40])

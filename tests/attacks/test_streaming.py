@@ -10,7 +10,7 @@ from torch import nn
 
 import robustnas
 from robustnas.attacks.autoattack import LibraryAttack
-from robustnas.attacks.evaluation import default_batch_size
+from robustnas.attacks.running import default_batch_size
 from robustnas.attacks.suites import choose_attacks
 from robustnas.data.dataset import Split
 from robustnas.evaluation.streaming import evaluate_split
@@ -40,7 +40,9 @@ def test_adding_an_attack_computes_only_that(subject, tmp_path):
     grown, passes = measure(*subject, "clean,pgd-linf,fgsm", tmp_path)
     assert passes == measure(*subject, "fgsm")[1]
     assert grown == measure(*subject, "clean,pgd-linf,fgsm")[0]
-    assert measure(*subject, "fgsm", tmp_path) == (measure(*subject, "fgsm")[0], 0)
+    journal = (tmp_path / "journal.jsonl").read_text()
+    assert measure(*subject, "fgsm", tmp_path)[0] == measure(*subject, "fgsm")[0]
+    assert (tmp_path / "journal.jsonl").read_text() == journal
 
 
 @pytest.mark.parametrize("change", ["weights", "images", "seed", "batch size"])

@@ -68,7 +68,7 @@ def tiny_papers(tmp_path, monkeypatch):
     suite = [name + short[name] for name in short]
     monkeypatch.setattr(Whitebox, "attacks", lambda self: suite)
     monkeypatch.setattr("robustnas.reports.page._svg_address", lambda draw: "")
-    monkeypatch.setattr("robustnas.evaluation.streaming.example_grid", lambda *arguments: b"")
+    monkeypatch.setattr("robustnas.evaluation.examples.example_grid", lambda *arguments: b"")
     monkeypatch.setattr("robustnas.tables.agreement._RESAMPLES", 2)
 
     large = ("resnet18", "densenet121", "vgg19", "mobilenetv2", "googlenet", "pdarts", "advrush")

@@ -16,6 +16,7 @@ from robustnas.attacks.gradient import GradientAttack
 from robustnas.attacks.norms import DEFAULT_EPS, on_pixel_scale
 from robustnas.attacks.scaling import WORKABLE, LogitRange
 from robustnas.core.devices import in_chunks
+from robustnas.core.notices import note, warn
 from robustnas.core.settings import Amount, Count
 
 BLACK_BOX_WINS = (
@@ -159,37 +160,33 @@ class StandardAutoAttack(ApgdCe):
         version = self._standard if self.eot == 1 else self._for_random_models
         result = version(library, target, classes)
         if (self.steps, self.queries) != (100, 5000):
-            target.notes.append(
-                "autoattack: its steps or queries were changed, so it is not the standard version."
-            )
+            note("autoattack: its steps or queries were changed, so it is not the standard version.")
         return result
 
     def _standard(self, library: Any, target: Target, classes: int) -> Attacked:
         library.square.n_queries = self.queries
         library.fab.n_target_classes = library.apgd_targeted.n_target_classes = min(classes - 1, 9)
         if classes < 10:
-            target.notes.append(f"autoattack: the targeted attacks try {classes - 1} of the usual 9 targets.")
+            note(f"autoattack: the targeted attacks try {classes - 1} of the usual 9 targets.")
         result = self._continue(target.untouched(), library.apgd, target)
         if classes >= 4:
             result = self._continue(result, library.apgd_targeted, target)
         else:
-            target.notes.append("autoattack: targeted APGD-DLR needs four classes, and was left out.")
+            note("autoattack: targeted APGD-DLR needs four classes, and was left out.")
         result = self._continue(result, library.fab, target)
         if not self._square_fits(target.images.shape[1:]):
-            target.notes.append("autoattack: the images are too small for Square in l2, which was left out.")
+            note("autoattack: the images are too small for Square in l2, which was left out.")
             return result
         final = self._continue(result, library.square, target)
         if result.survived.sum() - final.survived.sum() > max(1, 0.002 * len(target.images)):
-            target.warnings.append(BLACK_BOX_WINS)
+            warn(BLACK_BOX_WINS)
         return final
 
     def _for_random_models(self, library: Any, target: Target, classes: int) -> Attacked:
-        target.notes.append(
-            "autoattack: with eot, it is the version for random models: APGD-CE and APGD-DLR."
-        )
+        note("autoattack: with eot, it is the version for random models: APGD-CE and APGD-DLR.")
         result = self._continue(target.untouched(), library.apgd, target)
         if classes < 3:
-            target.notes.append("autoattack: APGD-DLR needs three classes, and was left out.")
+            note("autoattack: APGD-DLR needs three classes, and was left out.")
             return result
         dlr = copy.copy(library.apgd)
         dlr.loss = "dlr"

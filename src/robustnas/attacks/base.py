@@ -2,7 +2,7 @@
 
 import abc
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import ClassVar, Literal, NamedTuple
 
 import torch
@@ -52,12 +52,9 @@ class Target:
     images: Tensor
     labels: Tensor
     keep: Keep = "first"
-    notes: list[str] = field(default_factory=list)
-    """What the result should say about how the attack was run."""
-    warnings: list[str] = field(default_factory=list)
     _gradient: Tensor | None = None
     batch_size: int | None = None
-    """Set only for an attack that pools survivors: how many of the images fit the device at once."""
+    """How many images fit the device at once. Only an attack that pools survivors may be given more."""
 
     def clean_gradient(self) -> Tensor:
         """The cross-entropy's gradient at the images, shared by every attack that starts there."""
@@ -119,7 +116,7 @@ class Attack(Settings, abc.ABC):
 
     @abc.abstractmethod
     def run(self, target: Target) -> Attacked:
-        """Attack `target.images`. Return the new images, and which of them are still classified rightly."""
+        """Attack `target.images`. Return the new images, and which of them are still classified correctly."""
 
     def why_not_applicable(self, image_shape: tuple[int, ...]) -> str | None:
         """None if it can run on images of this C×H×W shape."""
@@ -140,6 +137,10 @@ class Attack(Settings, abc.ABC):
         if not isinstance(eps, int | float):
             return ""
         return f"l∞ {eps_text(eps)}" if self.is_linf() else f"ε {eps:g}"
+
+    def threat_text(self) -> str:
+        """What a robust accuracy under it holds against. Attacks of one threat give the same text."""
+        return self.budget_text()
 
 
 ATTACKS: Registry[Attack] = Registry("attack", "robustnas.attacks")

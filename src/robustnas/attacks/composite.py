@@ -14,6 +14,7 @@ from robustnas.attacks.gradient import GradientAttack
 from robustnas.attacks.norms import DEFAULT_EPS, LinfRadius
 from robustnas.attacks.semantic import Brightness, Contrast, Hue, Rotation, Saturation, Semantic
 from robustnas.attacks.threats import Ball, LinfBall
+from robustnas.core.notices import note
 from robustnas.core.settings import Count, Joined
 
 Part = Literal["hue", "saturation", "rotation", "brightness", "contrast", "linf"]
@@ -136,7 +137,7 @@ class Composite(GradientAttack):
         chain = Chain(target, self._ascents(target.images.shape[1]))
         count = len(chain.ascents)
         if count < len(self.parts):
-            target.notes.append("composite: hue and saturation need three channels, and were left out.")
+            note("composite: hue and saturation need three channels, and were left out.")
         logits, result = target.images.new_zeros(count, count), target.untouched()
         tried: set[Order] = set()
         for _ in range(self.passes or (5 if self.order == "scheduled" else 1)):

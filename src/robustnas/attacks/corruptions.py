@@ -10,6 +10,7 @@ from pydantic import BeforeValidator, Field
 
 from robustnas.attacks.base import ATTACKS, Attack, Attacked, Target
 from robustnas.core.errors import UsageError, first_line, import_extra
+from robustnas.core.notices import note
 
 Standard = Literal[
     "gaussian_noise", "shot_noise", "impulse_noise", "defocus_blur", "glass_blur", "motion_blur", "zoom_blur",
@@ -72,9 +73,12 @@ class Corruption(Attack):
     def budget_text(self) -> str:
         return f"severity {self.severity}"
 
+    def threat_text(self) -> str:
+        return "corruptions"
+
     def run(self, target: Target) -> Attacked:
         if min(target.images.shape[2:]) < _SMALL_SIDE:
-            target.notes.append(MADE_FOR_LARGE_IMAGES)
+            note(MADE_FOR_LARGE_IMAGES)
         corrupt, corrupted = _library().corrupt, []
         for pixels in (target.images * 255).round().byte().permute(0, 2, 3, 1).cpu().numpy():
             seed = {"seed": np.random.randint(2**31)} if self.name in _OWN_GENERATOR else {}

@@ -9,8 +9,10 @@ from torch import Tensor
 from robustnas.attacks.adapter import Adapted
 from robustnas.attacks.base import Attack, Target
 from robustnas.attacks.norms import Fgsm, PgdLinf
+from robustnas.attacks.running import clean_logits
 from robustnas.attacks.scaling import USUAL, rescaled_for
 from robustnas.core.failures import is_out_of_memory
+from robustnas.core.notices import warn
 
 OVERSTATED = "so the figures may overstate robustness"
 _PROBED_IMAGES = 32
@@ -64,8 +66,7 @@ class _Checks:
 
     @functools.cached_property
     def _logits(self) -> Tensor:
-        with torch.no_grad():
-            return self.probe.model(self.probe.images)
+        return clean_logits(self.probe.model, self.probe.images, self.probe.labels)
 
     @functools.cached_property
     def _is_random(self) -> bool:
@@ -92,14 +93,12 @@ def clearly_lower(first: float, second: float, images: int) -> bool:
     return second - first > max(_CLEAR_GAP, 1.5 / images)
 
 
-def result_warnings(
-    attacks: Mapping[str, Attack], accuracy: Mapping[str, float | None], images: int
-) -> Iterator[str]:
+def compare_attacks(attacks: Mapping[str, Attack], accuracy: Mapping[str, float], images: int) -> None:
     for single, fgsm in attacks.items():
         for iterated, pgd in attacks.items():
             one, many = accuracy[single], accuracy[iterated]
             comparable = (
                 isinstance(fgsm, Fgsm) and isinstance(pgd, PgdLinf) and pgd.eps >= fgsm.eps and pgd.steps > 1
             )
-            if comparable and one is not None and many is not None and clearly_lower(one, many, images):
-                yield f"One step ({single}) beat many ({iterated}). Gradients may be masked, {OVERSTATED}."
+            if comparable and clearly_lower(one, many, images):
+                warn(f"One step ({single}) beat many ({iterated}). Gradients may be masked, {OVERSTATED}.")

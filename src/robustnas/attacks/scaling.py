@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from torch import Tensor
 
 from robustnas.attacks.base import Target
+from robustnas.core.notices import note, warn
 from robustnas.networks.frozen import Classifier
 
 _USUAL_LEAD = 4.0
@@ -67,12 +68,12 @@ def rescaled_for(target: Target, logits: Tensor, allowed: LogitRange | None) -> 
     factor = 1.0 if allowed is None else allowed.factor(logits)
     if factor == 1:
         if allowed is WORKABLE and USUAL.factor(logits) > 1:
-            target.notes.append(SMALL)
+            note(SMALL)
         return target
     if WORKABLE.factor(logits) < 1:
-        target.warnings.append(HUGE)
+        warn(HUGE)
     else:
-        target.notes.append(RESCALED)
+        note(RESCALED)
     scaled = target.at(target.images)
     scaled.model = _Scaled(target.model, factor)
     return scaled

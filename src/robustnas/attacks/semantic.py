@@ -29,6 +29,9 @@ class Semantic(GradientAttack):
     def budget_text(self) -> str:
         return f"±{self.eps:.3g}{self.unit}"
 
+    def threat_text(self) -> str:
+        return "semantic"
+
     def run(self, target: Target) -> Attacked:
         return self.ascent()(target, self.threat().sample(target.images))[0]
 

@@ -13,16 +13,18 @@ from torch.utils.data import DataLoader
 
 from robustnas.attacks.adapter import attackable, like_original, working_copy
 from robustnas.attacks.base import ATTACKS, Attack, Target
-from robustnas.attacks.evaluation import Evaluation, default_batch_size, strongest_examples
 from robustnas.attacks.masking import Inspection
+from robustnas.attacks.running import default_batch_size, strongest_examples
 from robustnas.attacks.suites import AttackList, attack_name, choose_attacks
 from robustnas.core import limits
 from robustnas.core.devices import in_chunks
 from robustnas.core.errors import RobustnessWarning, UsageError, check_range
 from robustnas.core.isolation import check_batch, placement, seeded
+from robustnas.core.notices import collecting, warn
 from robustnas.core.seeds import derive_seed
 from robustnas.data.batches import class_names_of, image_count, labelled_batches
 from robustnas.data.dataset import Dataset, Split
+from robustnas.evaluation.result import Evaluation
 from robustnas.evaluation.streaming import evaluate_batches
 
 Labelled = Split | DataLoader[Any] | torch.utils.data.Dataset[Any]
@@ -56,20 +58,19 @@ def attack(
         _warn([f"{attack_name(attack)} is not applicable, since {reason}. The images come back unchanged."])
         return images.detach().clone()
     example = working_copy(model, images[:1], labels[:1])[0]
-    found: list[str] = []
-    with attackable(model, example) as classifier:
+    with collecting(forward=False) as notices, attackable(model, example) as classifier:
 
         def attacked(part: slice) -> Tensor:
-            target = Target(classifier, *working_copy(model, images[part], labels[part]), warnings=found)
+            target = Target(classifier, *working_copy(model, images[part], labels[part]))
             examples = strongest_examples(target, chosen, derive_seed(seed, part.start))
             if part.start == 0:
                 with seeded(seed, example.device):
-                    found.extend(Inspection(target, _INSPECTED_IMAGES).warnings(chosen))
+                    warn(*Inspection(target, _INSPECTED_IMAGES).warnings(chosen))
             return like_original(examples, images[part])
 
         size = default_batch_size(images.shape[1:], example.device)
         result = torch.cat(in_chunks(attacked, len(images), size))
-    _warn(found)
+    _warn(notices.warnings)
     return result
 
 

@@ -90,7 +90,7 @@ class CorruptedFiles:
         """Its test split has a label for every row of a file, for matching them to a model's classes."""
         every_row = Split.of(self._checked(self.corruptions[0]), self.labels)
         nothing = every_row.subset(slice(0))
-        return Dataset(self.name, nothing, nothing, every_row, self.classes, flips=True)
+        return Dataset(self.name, nothing, nothing, every_row, self.classes, True)
 
     def split(self, corruption: str, severity: int, labels: Indices, most: int | None = None) -> Split:
         """The first `most` images at one severity. `labels` has one for every row of a file."""

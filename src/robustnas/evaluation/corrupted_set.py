@@ -1,7 +1,7 @@
 """Accuracy on CIFAR-10-C or CIFAR-100-C, whose images come already corrupted."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 import torch
@@ -9,25 +9,21 @@ from torch import nn
 
 from robustnas.attacks.adapter import attackable
 from robustnas.attacks.base import Attack, Clean
-from robustnas.attacks.classes import CHECK_THE_MODEL, Predictions
 from robustnas.attacks.corruptions import Corruption
-from robustnas.attacks.evaluation import (
-    Evaluation,
-    Survival,
-    default_batch_size,
-    summarise,
-    with_class_figures,
-)
-from robustnas.attacks.statistics import balanced_accuracy, to_bits
+from robustnas.attacks.running import default_batch_size
 from robustnas.attacks.suites import AttackList, choose_attacks
 from robustnas.core.errors import UsageError, format_list
+from robustnas.core.notices import collecting, note, warn, with_notices
 from robustnas.core.progress import progress
 from robustnas.core.seeds import digest
-from robustnas.data.dataset import Indices, Split
+from robustnas.core.statistics import to_bits
+from robustnas.data.dataset import Indices
+from robustnas.evaluation.classes import CHECK_THE_MODEL, Predictions
 from robustnas.evaluation.corrupted_files import CorruptedFiles
-from robustnas.evaluation.measuring import Batch, Measurer
-from robustnas.evaluation.streaming import weights_digest
-from robustnas.evaluation.summary import with_corruption_mean
+from robustnas.evaluation.loop import AttackLoop
+from robustnas.evaluation.result import Evaluation
+from robustnas.evaluation.streaming import numbered_batches, weights_digest
+from robustnas.evaluation.summary import summarise
 from robustnas.runs.journal import Journal
 from robustnas.runs.journalled import JournalledMap, in_turn
 
@@ -79,74 +75,43 @@ def evaluate_published(
     absent = list(dict.fromkeys(f"{wanted[name].name}.npy" for name in wanted if name not in splits))
     if not splits:
         raise UsageError(f"These {files.name} files lack {format_list(absent)}. Download the whole set.")
-    weights, records = (
-        weights_digest(model),
-        JournalledMap[str, _Answers](journal, _Answers, lambda each: each.key),
-    )
-    keys = [digest(weights, name, split.fingerprint(), seed)[:16] for name, split in splits.items()]
-    by_key = dict(zip(keys, splits.values(), strict=True))
-    example = by_key[keys[0]].subset(slice(1)).tensors(device)[0]
-    size = size or default_batch_size(example.shape[1:], device)
+    weights = weights_digest(model)
+    records = JournalledMap[str, _Answers](journal, _Answers, lambda each: each.key)
+    by_key = {digest(weights, name, split.fingerprint(), seed)[:16]: split for name, split in splits.items()}
+    keys, first = list(by_key), next(iter(splits.values()))
+    size = size or default_batch_size(first.image_shape, device)
     with (
-        attackable(model, example) as classifier,
+        attackable(model, first.subset(slice(1)).tensors(device)[0]) as classifier,
         progress(files.name, len(keys), records.done(keys)) as advance,
     ):
-        measurer = Measurer(classifier, {}, seed)
-        answers = records.map(
-            keys, in_turn(lambda key: _answers(key, measurer, by_key[key], size, device)), advance
-        )
+
+        def classify(key: str) -> _Answers:
+            batches = numbered_batches(by_key[key].batches(size, device))
+            measured = list(AttackLoop(classifier, {}, seed).run(batches))
+            return _Answers(
+                key, [label for each in measured for label in each.predicted], measured[0].outputs
+            )
+
+        answers = records.map(keys, in_turn(classify), advance)
     predictions = {
-        name: Predictions(split.labels, np.array(each.predicted), each.outputs, classes or files.classes)
+        name: Predictions(
+            split.labels, np.array(each.predicted), each.outputs, classes or files.classes, "best"
+        )
         for (name, split), each in zip(splits.items(), answers, strict=True)
     }
-    return replace(
-        _figures(files.name, predictions, attacks, absent, seed), image_shape=tuple(example.shape[1:])
-    )
-
-
-def _answers(key: str, measurer: Measurer, split: Split, size: int, device: torch.device) -> _Answers:
-    batches = (Batch(number * size, *pair) for number, pair in enumerate(split.batches(size, device)))
-    measured = [measurer.look_at(batch).measured() for batch in batches]
-    return _Answers(key, [label for each in measured for label in each.predicted], measured[0].outputs)
-
-
-def _figures(
-    title: str,
-    predictions: dict[str, Predictions],
-    attacks: Mapping[str, Attack],
-    absent: list[str],
-    seed: int,
-) -> Evaluation:
-    flags = {name: each.predicted == each.labels for name, each in predictions.items()}
-    outcomes = {name: to_bits(each) for name, each in flags.items()}
-    # No image is left out for being wrong when clean, and the best figure stands in for the clean one.
-    best = max(flags, key=lambda name: flags[name].sum())
-    result = summarise([Survival(outcomes[best], outcomes)], attacks, seed)
-    result = with_class_figures(result, replace(predictions[best], seen="best"), CHECK_THE_MODEL)
-    no_clean = f"{title} holds no clean images"
+    outcomes = {name: to_bits(each.predicted == each.labels) for name, each in predictions.items()}
+    best = predictions[max(outcomes, key=lambda name: outcomes[name].count("1"))]
+    no_clean = f"{files.name} holds no clean images"
     reasons = {
         name: no_clean if isinstance(attack, Clean) else "its file is missing"
         for name, attack in attacks.items()
         if name not in outcomes
     }
-    warnings = list(result.warnings)
-    if absent:
-        warnings.append(
-            f"These {title} files lack {format_list(absent)}, so the mean is not the published one."
-        )
-    result = replace(
-        result,
-        accuracy={name: result.accuracy[name] if name in outcomes else None for name in attacks},
-        per_class={name: each.per_class(flags[name]) for name, each in predictions.items()},
-        balanced={name: balanced_accuracy(flags[name], each.labels) for name, each in predictions.items()},
-        intervals={name: result.intervals[name] for name in outcomes},
-        mean=float(np.mean([each.mean() for each in flags.values()])),
-        hrs={},
-        confusion=None,
-        outcomes=outcomes,
-        not_applicable=list(reasons),
-        why_not_applicable=reasons,
-        notes=[f"The images are the published ones. {no_clean}, so there is no clean accuracy."],
-        warnings=warnings,
-    )
-    return with_corruption_mean(result, attacks)
+    with collecting(forward=False):
+        note(f"The images are the published ones. {no_clean}, so there is no clean accuracy.")
+        warn(*best.warnings(CHECK_THE_MODEL))
+        if absent:
+            warn(
+                f"These {files.name} files lack {format_list(absent)}, so the mean is not the published one."
+            )
+        return with_notices(summarise(outcomes, best, attacks, reasons, first.image_shape, seed))

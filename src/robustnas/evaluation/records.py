@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from robustnas.attacks.base import Attack
-from robustnas.evaluation.measuring import Measured
+from robustnas.evaluation.loop import Measured
 from robustnas.runs.journal import Journal
 from robustnas.runs.journalled import JournalledMap
 

@@ -1,36 +1,32 @@
-"""Streams test images through attacks, for every job that reports accuracy."""
+"""Streams test images through attacks, for every command that reports accuracy."""
 
 import hashlib
 import itertools
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import nullcontext
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
-from typing import TypeVar
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from robustnas.attacks.adapter import attackable
-from robustnas.attacks.base import Attack, Clean, Target
-from robustnas.attacks.classes import CHECK_THE_MODEL, TRAIN_BETTER
-from robustnas.attacks.evaluation import Evaluation, default_batch_size, strongest_examples
+from robustnas.attacks.base import Attack, Target
+from robustnas.attacks.masking import Inspection
+from robustnas.attacks.running import default_batch_size
 from robustnas.attacks.suites import applicable
-from robustnas.core.errors import UsageError
+from robustnas.core.errors import UsageError, format_list
 from robustnas.core.isolation import seeded
+from robustnas.core.notices import collecting, note, warn, with_notices
 from robustnas.core.progress import progress
 from robustnas.core.seeds import digest
-from robustnas.data.dataset import Indices, Split
-from robustnas.evaluation.measuring import Batch, Measured, Measurer, pool_size
+from robustnas.data.dataset import Split
+from robustnas.evaluation.classes import CHECK_THE_MODEL, TRAIN_BETTER, Predictions
+from robustnas.evaluation.loop import AttackLoop, Batch, Measured, groups_of, outcomes_of, pool_size
 from robustnas.evaluation.records import BatchRecords
-from robustnas.evaluation.summary import conclude
-from robustnas.networks.frozen import Classifier
-from robustnas.reports.examples import example_grid
+from robustnas.evaluation.result import Evaluation
+from robustnas.evaluation.summary import summarise
 from robustnas.runs.journal import Journal
-
-Item = TypeVar("Item")
-_EXAMPLES = 8
-_EXAMPLE_ROWS = 20
 
 
 def evaluate_split(
@@ -49,54 +45,34 @@ def evaluate_split(
     """Accuracy under each attack. Each batch is journalled, and only what the journal lacks is computed.
 
     `classes` names the labels, and `trained_here` chooses the advice for a model that is near chance.
-    With a `source`, attacks that need gradients are made on it, and `model` is judged on their images.
+    With a `source`, attacks that need gradients are made on it, and `model` is tested on their images.
     """
-    usable, example = applicable(attacks, split.image_shape), split.subset(slice(1)).tensors(device)[0]
-    basis = ""
+    usual_size, basis = default_batch_size(split.image_shape, device), ""
     if journal is not None:
         weights = [weights_digest(each) for each in (model, source) if each is not None]
         basis = digest(weights, split.fingerprint(), seed)[:16]
-    records = BatchRecords(journal, basis, usable, len(split))
-    starts = records.cut(size, default_batch_size(split.image_shape, device))
+    first = Batch(0, *split.subset(slice(size or default_batch_size(split.image_shape))).tensors(device))
+    with _loop(model, first, attacks, seed, source) as loop:
+        records = BatchRecords(journal, basis, loop.attacks, len(split))
+        starts = records.cut(size, usual_size)
+        pooled = pool_size(loop.attacks, records.size, device)
 
-    def read(start: int) -> Batch:
-        images, labels = split.subset(slice(start, start + records.size)).tensors(device)
-        return Batch(start, images, labels, records.known.get(start))
+        def read(start: int) -> Batch:
+            images, labels = split.subset(slice(start, start + records.size)).tensors(device)
+            return Batch(start, images, labels, records.known.get(start))
 
-    with (
-        attackable(model, example) as classifier,
-        nullcontext() if source is None else attackable(source, example) as surrogate,
-    ):
-        measurer = Measurer(classifier, usable, seed, surrogate)
-        pools = _groups(starts, pool_size(usable, records.size, device))
+        def measure(missing: list[int]) -> Iterator[tuple[int, Measured]]:
+            indices = {start: index for index, start in enumerate(missing)}
+            # A pool is always read whole, so that an interruption changes no figure.
+            needed = (start for pool in groups_of(starts, pooled) if indices.keys() & pool for start in pool)
+            for each in loop.run(map(read, needed), pooled):
+                if each.start in indices:
+                    yield indices[each.start], replace(each, basis=basis)
+
         with progress("Attacking", len(split), records.done(starts)) as advance:
-            batches = records.map(
-                starts, lambda missing: _measure(measurer, pools, read, missing, basis), advance
-            )
-    advice = TRAIN_BETTER if trained_here else CHECK_THE_MODEL
-    return conclude(batches, attacks, split.image_shape, seed, classes, advice)
-
-
-def _groups(items: Iterable[Item], count: int) -> Iterator[list[Item]]:
-    remaining = iter(items)
-    while group := list(itertools.islice(remaining, count)):
-        yield group
-
-
-def _measure(
-    measurer: Measurer,
-    pools: Iterable[list[int]],
-    read: Callable[[int], Batch],
-    missing: list[int],
-    basis: str,
-) -> Iterator[tuple[int, Measured]]:
-    """A pool is always read whole, so that an interruption changes no figure."""
-    indices = {start: index for index, start in enumerate(missing)}
-    for pool in pools:
-        if any(start in indices for start in pool):
-            for start, measured in zip(pool, measurer.measure([read(start) for start in pool]), strict=True):
-                if start in indices:
-                    yield indices[start], replace(measured, basis=basis)
+            batches = records.map(starts, measure, advance)
+        advice = TRAIN_BETTER if trained_here else CHECK_THE_MODEL
+        return _conclude(batches, loop, attacks, split.image_shape, classes, advice)
 
 
 def evaluate_batches(
@@ -108,75 +84,67 @@ def evaluate_batches(
     total: int | None = None,
 ) -> Evaluation:
     """The same for batches that can be read only once. They are on the model's device already."""
-    numbered = _numbered(batches)
+    numbered = numbered_batches(batches)
     first = next(numbered, None)
     if first is None:
         raise UsageError("There are no images to evaluate.")
-    shape, measured = tuple(first.images.shape[1:]), []
-    usable = applicable(attacks, shape)
-    pools = _groups(
-        itertools.chain([first], numbered), pool_size(usable, len(first.images), first.images.device)
-    )
-    with (
-        attackable(model, first.images[:1]) as classifier,
-        progress("Attacking", total or 0, shown=total is not None) as advance,
-    ):
-        for pool in pools:
-            for each in Measurer(classifier, usable, seed).measure(pool):
+    with _loop(model, first, attacks, seed) as loop:
+        pooled, measured = pool_size(loop.attacks, len(first.images), first.images.device), []
+        with progress("Attacking", total or 0, shown=total is not None) as advance:
+            for each in loop.run(itertools.chain([first], numbered), pooled):
                 measured.append(each)
                 advance(len(each.clean))
-    return conclude(measured, attacks, shape, seed, classes, CHECK_THE_MODEL)
+        return _conclude(measured, loop, attacks, tuple(first.images.shape[1:]), classes, CHECK_THE_MODEL)
 
 
-def _numbered(batches: Iterable[tuple[Tensor, Tensor]]) -> Iterator[Batch]:
+def numbered_batches(batches: Iterable[tuple[Tensor, Tensor]]) -> Iterator[Batch]:
     start = 0
     for images, labels in batches:
         yield Batch(start, images, labels)
         start += len(images)
 
 
-def draw_examples(
-    model: nn.Module,
-    split: Split,
-    attacks: Mapping[str, Attack],
-    classes: list[str],
-    device: torch.device,
-    seed: int,
-    source: nn.Module | None = None,
-) -> bytes:
-    """A PNG grid of a few images, clean and under each attack, with their true and predicted classes."""
-    images, labels = split.subset(_varied(split)).tensors(device)
-    shown = [
-        (name, a) for name, a in applicable(attacks, split.image_shape).items() if not isinstance(a, Clean)
-    ]
-    rows = {"clean": images}
+@contextmanager
+def _loop(
+    model: nn.Module, first: Batch, attacks: Mapping[str, Attack], seed: int, source: nn.Module | None = None
+) -> Iterator[AttackLoop]:
+    usable, example = applicable(attacks, first.images.shape[1:]), first.images[:1]
     with (
-        attackable(model, images) as classifier,
-        nullcontext(classifier) if source is None else attackable(source, images) as surrogate,
-        seeded(seed, device),
+        collecting(forward=False),
+        attackable(model, example) as classifier,
+        nullcontext() if source is None else attackable(source, example) as surrogate,
     ):
-        for name, attack in shown[:: -(-len(shown) // _EXAMPLE_ROWS) or 1]:
-            aimed_at = surrogate if attack.needs_gradient else classifier
-            rows[name.removeprefix("corruption:name=")] = strongest_examples(
-                Target(aimed_at, images, labels), attack, seed
-            )
-        predictions = {name: _predicted(classifier, row) for name, row in rows.items()}
-    return example_grid(
-        {name: row.cpu().numpy() for name, row in rows.items()}, predictions, labels.tolist(), classes
-    )
+        own, transferred = (
+            Inspection(Target(each, first.images, first.labels))
+            for each in (classifier, surrogate or classifier)
+        )
+        with seeded(seed, example.device):
+            for attack in usable.values():
+                warn(*(transferred if attack.needs_gradient else own).warnings(attack))
+        yield AttackLoop(classifier, usable, seed, surrogate)
 
 
-def _varied(split: Split) -> Indices:
-    """The first image of each class, then the second of each, and so on, since a split may be sorted."""
-    order = np.argsort(split.labels, kind="stable")
-    rank_in_class = np.empty_like(order)
-    rank_in_class[order] = np.arange(len(order)) - np.searchsorted(split.labels[order], split.labels[order])
-    return np.argsort(rank_in_class, kind="stable")[:_EXAMPLES]
-
-
-@torch.no_grad()
-def _predicted(classifier: Classifier, images: Tensor) -> list[int]:
-    return classifier(images).argmax(dim=1).tolist()
+def _conclude(
+    batches: Sequence[Measured],
+    loop: AttackLoop,
+    attacks: Mapping[str, Attack],
+    image_shape: tuple[int, ...],
+    classes: Sequence[str] | None,
+    advice: str,
+) -> Evaluation:
+    """`advice` is for a model that is near chance."""
+    for record in (batch.verdicts[name] for batch in batches for name in loop.attacks):
+        note(*record.notes)
+        warn(*record.warnings)
+    reasons = {name: why for name, each in attacks.items() if (why := each.why_not_applicable(image_shape))}
+    for why in dict.fromkeys(reasons.values()):
+        note(f"Not applicable, since {why}: {format_list((n for n in reasons if reasons[n] == why), 2)}.")
+    labels = np.concatenate([batch.labels for batch in batches])
+    predicted = np.concatenate([batch.predicted for batch in batches])
+    predictions = Predictions(labels, predicted, batches[0].outputs, classes)
+    warn(*predictions.warnings(advice))
+    outcomes = outcomes_of(batches, loop.attacks)
+    return with_notices(summarise(outcomes, predictions, attacks, reasons, image_shape, loop.seed))
 
 
 def weights_digest(model: nn.Module) -> str:

@@ -1,62 +1,89 @@
-"""Joins the batches of an evaluation into its figures."""
+"""Turns what happened to each image into the figures of an evaluation."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
 import numpy as np
 
-from robustnas.attacks.base import Attack
-from robustnas.attacks.classes import Predictions
+from robustnas.attacks.base import Attack, Clean
 from robustnas.attacks.corruptions import Corruption
-from robustnas.attacks.evaluation import Evaluation, Survival, summarise, with_class_figures
+from robustnas.attacks.masking import compare_attacks
 from robustnas.core.errors import format_list
-from robustnas.evaluation.measuring import Measured
+from robustnas.core.notices import note
+from robustnas.core.statistics import balanced_accuracy, from_bits, wilson_interval
+from robustnas.core.version import versions
+from robustnas.evaluation.classes import Predictions
+from robustnas.evaluation.result import Evaluation
 
 
-def conclude(
-    batches: Sequence[Measured],
+def summarise(
+    outcomes: dict[str, str],
+    predictions: Predictions,
     attacks: Mapping[str, Attack],
+    why_not_applicable: dict[str, str],
     image_shape: tuple[int, ...],
     seed: int,
-    classes: Sequence[str] | None,
-    advice: str,
 ) -> Evaluation:
-    """`advice` is for a model that is near chance."""
-    reasons = {name: why for name, each in attacks.items() if (why := each.why_not_applicable(image_shape))}
-    keys = {name: name for name in attacks if name not in reasons}
-    result = summarise([_survival(batch, keys) for batch in batches], attacks, seed)
-    notes = [
-        f"Not applicable, since {why}: {format_list((name for name in reasons if reasons[name] == why), 2)}."
-        for why in dict.fromkeys(reasons.values())
-    ]
-    result = replace(result, image_shape=image_shape, why_not_applicable=reasons, notes=result.notes + notes)
-    labels = np.concatenate([batch.labels for batch in batches])
-    predicted = np.concatenate([batch.predicted for batch in batches])
-    predictions = Predictions(labels, predicted, batches[0].outputs, classes)
-    return with_corruption_mean(with_class_figures(result, predictions, advice), attacks)
-
-
-def with_corruption_mean(result: Evaluation, attacks: Mapping[str, Attack]) -> Evaluation:
-    measured = [
-        (attack, value)
-        for name, attack in attacks.items()
-        if isinstance(attack, Corruption) and (value := result.accuracy[name]) is not None
-    ]
-    if not measured:
-        return result
-    mean = sum(value for _, value in measured) / len(measured)
-    severities = sorted({attack.severity for attack, _ in measured})
-    kinds = len({attack.name for attack, _ in measured})
-    levels = f"{'severity' if len(severities) == 1 else 'severities'} {format_list(severities)}"
-    note = f"Mean accuracy under {kinds} corruption{'' if kinds == 1 else 's'} at {levels}: {mean:.1%}."
-    return replace(result, corruption_mean=mean, severities=severities, notes=[*result.notes, note])
-
-
-def _survival(batch: Measured, keys: Mapping[str, str]) -> Survival:
-    verdicts = {name: batch.verdicts[key] for name, key in keys.items()}
-    return Survival(
-        batch.clean,
-        {name: verdict.survived for name, verdict in verdicts.items()},
-        [text for verdict in verdicts.values() for text in verdict.notes],
-        [text for verdict in verdicts.values() for text in verdict.warnings],
+    """`outcomes` has the flags of each attack that was run, and of `clean` if there were clean images."""
+    total, labels = len(predictions.labels), predictions.labels
+    flags = {name: from_bits(outcomes[name]) for name in attacks if name in outcomes}
+    measured = {name: float(each.mean()) for name, each in flags.items()}
+    run = {name: attacks[name] for name in flags if not isinstance(attacks[name], Clean)}
+    clean = outcomes.get("clean", "").count("1") / total
+    compare_attacks(run, measured, total)
+    result = Evaluation(
+        images=total,
+        accuracy={name: measured.get(name) for name in attacks},
+        intervals={name: wilson_interval(int(each.sum()), total) for name, each in flags.items()},
+        mean=sum(measured.values()) / len(measured) if measured else None,
+        worst_case=None,
+        hrs={name: _harmonic_mean(clean, measured[name]) for name in run if "clean" in outcomes},
+        not_applicable=list(why_not_applicable),
+        settings={name: attack.model_dump(mode="json") for name, attack in attacks.items()},
+        seed=seed,
+        versions=versions(),
+        classes=predictions.names,
+        class_counts=predictions.counts(),
+        chance=predictions.chance(),
+        per_class={name: predictions.per_class(each) for name, each in flags.items()},
+        balanced={name: balanced_accuracy(each, labels) for name, each in flags.items()},
+        confusion=predictions.confusion() if "clean" in outcomes else None,
+        image_shape=image_shape,
+        radii={name: getattr(attack, "eps", None) for name, attack in attacks.items()},
+        budgets={name: attack.budget_text() for name, attack in attacks.items()},
+        why_not_applicable=why_not_applicable,
+        threat=_threat_text(run.values()),
+        outcomes=outcomes,
     )
+    result = _with_corruption_mean(result, run, measured)
+    if not run:
+        return replace(result, why_no_worst_case="no attack was run")
+    robust = result.survived()
+    return replace(
+        result,
+        worst_case=float(robust.mean()),
+        worst_case_interval=wilson_interval(int(robust.sum()), total),
+        worst_case_balanced=balanced_accuracy(robust, labels),
+    )
+
+
+def _harmonic_mean(first: float, second: float) -> float:
+    return 2 * first * second / (first + second) if first else 0.0
+
+
+def _threat_text(attacks: Iterable[Attack]) -> str:
+    return ", ".join(dict.fromkeys(filter(None, (attack.threat_text() for attack in attacks))))
+
+
+def _with_corruption_mean(
+    result: Evaluation, attacks: Mapping[str, Attack], accuracy: Mapping[str, float]
+) -> Evaluation:
+    corruptions = {name: attack for name, attack in attacks.items() if isinstance(attack, Corruption)}
+    if not corruptions:
+        return result
+    mean = float(np.mean([accuracy[name] for name in corruptions]))
+    severities = sorted({attack.severity for attack in corruptions.values()})
+    kinds = len({attack.name for attack in corruptions.values()})
+    levels = f"{'severity' if len(severities) == 1 else 'severities'} {format_list(severities)}"
+    note(f"Mean accuracy under {kinds} corruption{'' if kinds == 1 else 's'} at {levels}: {mean:.1%}.")
+    return replace(result, corruption_mean=mean, severities=severities)

@@ -11,14 +11,15 @@ from torch import nn
 
 from robustnas.attacks.adapter import attackable
 from robustnas.attacks.base import Attack, Target, is_correct
-from robustnas.attacks.evaluation import clean_correct, default_batch_size, strongest_examples
 from robustnas.attacks.masking import OVERSTATED, Inspection, clearly_lower
-from robustnas.attacks.statistics import wilson_interval
+from robustnas.attacks.running import clean_logits, default_batch_size, strongest_examples
 from robustnas.core.devices import in_chunks
 from robustnas.core.isolation import seeded
+from robustnas.core.notices import collecting, warn
 from robustnas.core.progress import progress
 from robustnas.core.results import Result
 from robustnas.core.seeds import derive_seed
+from robustnas.core.statistics import wilson_interval
 from robustnas.data.dataset import Split
 from robustnas.networks.frozen import Classifier
 from robustnas.runs.journal import Journal
@@ -116,17 +117,18 @@ def _targets(classifiers: list[Classifier], parts: list[Split], device: torch.de
 
 
 def _count(targets: list[Target], attack: Attack, seed: int, *, inspect: bool) -> Counts:
+    warnings: list[tuple[int, str]] = []
     with seeded(seed, targets[0].images.device):
-        clean = [clean_correct(target.model, target.images, target.labels) for target in targets]
+        clean = [is_correct(clean_logits(t.model, t.images, t.labels), t.labels) for t in targets]
         rows = [clean]
-        for source in targets:
-            attacked = strongest_examples(source, attack, seed)
-            with torch.no_grad():
-                still = [is_correct(target.model(attacked), target.labels) for target in targets]
-            rows.append([before & after for before, after in zip(clean, still, strict=True)])
-            if inspect:
-                source.warnings += Inspection(source).warnings(attack)
-    warnings = [(number, text) for number, target in enumerate(targets) for text in target.warnings]
+        for number, source in enumerate(targets):
+            with collecting(forward=False) as notices:
+                attacked = strongest_examples(source, attack, seed)
+                survived = [target.judged(attacked).survived for target in targets]
+                if inspect:
+                    warn(*Inspection(source).warnings(attack))
+            rows.append([before & after for before, after in zip(clean, survived, strict=True)])
+            warnings += [(number, text) for text in notices.warnings]
     return Counts([[int(flags.sum()) for flags in row] for row in rows], warnings)
 
 

@@ -9,12 +9,13 @@ from pydantic import SkipValidation
 from torch import Tensor
 
 from robustnas.attacks.base import Attack
-from robustnas.attacks.evaluation import accuracies_on, default_batch_size
+from robustnas.attacks.running import default_batch_size
 from robustnas.attacks.suites import applicable, choose_attacks
 from robustnas.core.errors import UsageError
 from robustnas.core.records import Outcome, Request
 from robustnas.data.dataset import Dataset
 from robustnas.data.loading import split_as_trained
+from robustnas.evaluation.loop import accuracies_on
 from robustnas.evaluation.streaming import weights_digest
 from robustnas.evaluators.base import EVALUATORS, Context, Images, ResizingEvaluator, Setup
 from robustnas.evaluators.measurer import Measurer

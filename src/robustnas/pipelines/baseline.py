@@ -4,10 +4,10 @@ import bisect
 from dataclasses import dataclass
 from pathlib import Path
 
-from robustnas.attacks.statistics import Difference, paired_difference
 from robustnas.core import limits
 from robustnas.core.notices import collecting
 from robustnas.core.progress import log
+from robustnas.core.statistics import Difference, paired_difference
 from robustnas.models.spec import ModelSpec
 from robustnas.pipelines.auto.planning import work_of
 from robustnas.pipelines.auto.speed import training_speed

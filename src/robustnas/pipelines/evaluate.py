@@ -7,14 +7,16 @@ from pathlib import Path
 import torch
 
 from robustnas.attacks.base import Attack
-from robustnas.attacks.evaluation import Evaluation, default_batch_size
+from robustnas.attacks.running import default_batch_size
 from robustnas.core.errors import UsageError
 from robustnas.core.files import write_atomically
 from robustnas.core.notices import warn
 from robustnas.data.evaluation import EvaluationData
 from robustnas.evaluation.corrupted_files import CorruptedFiles
 from robustnas.evaluation.corrupted_set import evaluate_published
-from robustnas.evaluation.streaming import draw_examples, evaluate_split, weights_digest
+from robustnas.evaluation.examples import draw_examples
+from robustnas.evaluation.result import Evaluation
+from robustnas.evaluation.streaming import evaluate_split, weights_digest
 from robustnas.models.labels import labelling
 from robustnas.models.resolve import resolve
 from robustnas.models.spec import ModelSpec

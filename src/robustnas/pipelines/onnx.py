@@ -9,13 +9,13 @@ import torch
 from torch import Tensor, nn
 
 from robustnas.attacks.base import Attack, Clean
-from robustnas.attacks.evaluation import Evaluation
 from robustnas.attacks.suites import AttackList, choose_attacks
 from robustnas.core.errors import UsageError, format_list
 from robustnas.core.isolation import evaluating
 from robustnas.core.notices import warn
 from robustnas.core.progress import log
 from robustnas.data.dataset import Dataset
+from robustnas.evaluation.result import Evaluation
 from robustnas.evaluation.streaming import evaluate_split
 from robustnas.models.exported import size_on_disk
 from robustnas.models.labels import labelling

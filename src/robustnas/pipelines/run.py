@@ -9,12 +9,13 @@ import numpy as np
 import torch
 
 from robustnas.attacks.base import Attack
-from robustnas.attacks.evaluation import Evaluation
 from robustnas.core.files import replacing, write_atomically
 from robustnas.core.notices import collecting, warn
 from robustnas.core.results import Result
 from robustnas.data.dataset import Dataset, Split
-from robustnas.evaluation.streaming import draw_examples, evaluate_split, weights_digest
+from robustnas.evaluation.examples import draw_examples
+from robustnas.evaluation.result import Evaluation
+from robustnas.evaluation.streaming import evaluate_split, weights_digest
 from robustnas.models.model import read_model_file
 from robustnas.pipelines.auto.plan import CURVE_IMAGES, Plan
 from robustnas.pipelines.base import Choice, Method, Task

@@ -8,7 +8,6 @@ from typing import Any
 from torch import nn
 
 from robustnas.attacks.base import Attack
-from robustnas.attacks.evaluation import Evaluation
 from robustnas.attacks.suites import applicable
 from robustnas.core.errors import UsageError
 from robustnas.core.files import write_atomically
@@ -17,6 +16,7 @@ from robustnas.core.progress import log
 from robustnas.core.results import Result
 from robustnas.data.dataset import Dataset, Split
 from robustnas.data.extra_data import ExtraData
+from robustnas.evaluation.result import Evaluation
 from robustnas.evaluation.streaming import evaluate_split, weights_digest
 from robustnas.execution.resources import Resources
 from robustnas.models.for_training import card_for, inspected, untrained

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from robustnas.attacks.base import ATTACKS
-from robustnas.attacks.statistics import wilson_interval
 from robustnas.core.errors import UsageError
+from robustnas.core.statistics import wilson_interval
 from robustnas.reports.section import Drawing, Headline, Result, Section, counted
 from robustnas.reports.style import GREY, legend_above, new_axes, plain, series_colour
 from robustnas.reports.table import Cell, Column, Table, estimate, percentages

@@ -1,4 +1,4 @@
-"""Judging an epoch on the validation images."""
+"""Scoring an epoch on the validation images."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -9,10 +9,11 @@ from numpy.typing import NDArray
 from torch import nn
 
 from robustnas.attacks.base import Attack, Clean
-from robustnas.attacks.evaluation import accuracies_on, default_batch_size, survivors_on
 from robustnas.attacks.norms import Fgsm, MarginLinf, PgdLinf
-from robustnas.attacks.statistics import Flags
+from robustnas.attacks.running import default_batch_size
+from robustnas.core.statistics import Flags, classes_in_turn
 from robustnas.data.dataset import Indices, Split
+from robustnas.evaluation.loop import accuracies_on, survivors_on
 from robustnas.networks.frozen import frozen
 from robustnas.training.recipes import Recipe
 
@@ -53,7 +54,7 @@ class Validator:
     def __init__(self, split: Split, recipe: Recipe, threats: Mapping[str, Attack], seed: int) -> None:
         self._recipe, self._threats, self._seed = recipe, dict(threats), seed
         if recipe.selection == "balanced":
-            self.split = split.subset(_evenly(split.labels, recipe.validation_images))
+            self.split = split.subset(np.sort(classes_in_turn(split.labels)[: recipe.validation_images]))
         else:
             self.split = split.limited(recipe.validation_images)
 
@@ -91,10 +92,3 @@ class Validator:
             "cw-linf": MarginLinf(eps=eps, steps=_QUICK_STEPS),
         }
         return cascade, ["cw-linf"]
-
-
-def _evenly(labels: Indices, count: int) -> Indices:
-    """Up to `count` rows: the first image of every class, then the second of every class, and so on."""
-    by_class = np.argsort(labels, kind="stable")
-    turns = np.arange(len(labels)) - np.searchsorted(labels[by_class], labels[by_class])
-    return np.sort(by_class[np.argsort(turns, kind="stable")[:count]])

@@ -10,10 +10,10 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from robustnas.attacks.statistics import from_bits, to_bits
 from robustnas.core.errors import MeasurementError
 from robustnas.core.failures import failure_cause, warn_if_incomplete
 from robustnas.core.progress import log
+from robustnas.core.statistics import from_bits, to_bits
 from robustnas.data.dataset import Dataset, Indices
 from robustnas.models.spec import ModelSpec
 from robustnas.pipelines.auto.plan import Plan, PlannedNetwork

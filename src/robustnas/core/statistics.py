@@ -37,6 +37,13 @@ def balanced_accuracy(flags: ArrayLike, labels: ArrayLike) -> float:
     return float(np.mean(right[counts > 0] / counts[counts > 0]))
 
 
+def classes_in_turn(labels: NDArray[np.int64]) -> NDArray[np.int64]:
+    """The rows of the first image of every class, then of the second of every class, and so on."""
+    by_class = np.argsort(labels, kind="stable")
+    turns = np.arange(len(labels)) - np.searchsorted(labels[by_class], labels[by_class])
+    return by_class[np.argsort(turns, kind="stable")]
+
+
 @dataclass(frozen=True)
 class Difference:
     """The first model's accuracy minus the second's, on the same images."""

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from robustnas.attacks.statistics import Flags, balanced_accuracy, wilson_interval
 from robustnas.core.errors import UsageError, format_list
+from robustnas.core.statistics import Flags, balanced_accuracy, wilson_interval
 
 MOST_CONFUSION_CLASSES = 1000
 CHECK_THE_MODEL = (
