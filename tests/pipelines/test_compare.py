@@ -142,9 +142,9 @@ def test_failures_are_named_and_never_averaged(cli, tmp_path, data, monkeypatch)
         "--workers=1",
     ]
     result = cli(*command, "--out", tmp_path / "some", "--json")
-    assert result["rows"][0]["accuracy"] == {"clean": pytest.approx(0.6)}
+    assert result["rows"][0]["accuracy"] == {"clean": None} and result["rows"][0]["mean"] is None
     assert (result["rows"][1]["failure"], result["differences"]) == ("it diverged", [])
-    assert "a: Seed 1 failed, and is not in the means: it diverged" in result["warnings"]
+    assert "a: Seed 1 failed, so there are no means: it diverged" in result["warnings"]
     assert "| failed | failed | 0 |" in (tmp_path / "some/table.md").read_text("utf-8")
     failing |= {(0, 0), (0, 2)}
     assert "Every candidate failed" in cli(*command, "--out", tmp_path / "all", status=1)

@@ -10,7 +10,7 @@ import robustnas
 from robustnas import Skeleton, UsageError
 from robustnas.core.isolation import seeded
 from robustnas.proxies.base import PROXIES, Subject
-from robustnas.proxies.default import default_warnings
+from robustnas.proxies.default import on_one_scale
 from robustnas.proxies.scoring import score_all, subject_for
 from robustnas.spaces.catalogue import graph_of, tidy_arch
 from robustnas.spaces.residual import Residual
@@ -98,12 +98,12 @@ def test_a_bad_function_gives_no_score(function, error, cause):
         robustnas.score(plain(), IMAGES, LABELS, function)
 
 
-def test_default_has_one_formula_for_all_baselines_and_warns_of_a_mixture():
+def test_default_has_one_formula_for_all_baselines_and_for_a_mixture():
     default, baselines = PROXIES.create("default"), ["resnet18", "googlenet", "resnet20"]
     for name in baselines:
         graph = graph_of(name, Skeleton())
         assert default.of_graph(graph) == PROXIES.create("path-capacity").of_graph(graph)
-    assert default_warnings([default], baselines, Skeleton()) == []
+    assert on_one_scale({"default": default}, baselines, Skeleton()) == {"default": default}
     mixed = ["resnet18", tidy_arch("darts_v2")]
-    assert "log-params, path-capacity" in default_warnings([default], mixed, Skeleton())[0]
-    assert default_warnings([PROXIES.create("params")], mixed, Skeleton()) == []
+    rows = robustnas.score_archs(mixed, workers=1).rows
+    assert [row.scores["default"] for row in rows] == pytest.approx([math.log(row.params) for row in rows])

@@ -140,7 +140,7 @@ def _attacks(options: RunOptions, recipe: Recipe) -> dict[str, Attack]:
     usual, given = (
         choose_attacks(each, None, eps=recipe.eps) for each in ("clean,pgd-linf", options.attacks)
     )
-    return usual | given | trained_threats(recipe)
+    return usual | trained_threats(recipe) | given
 
 
 def _auto(

@@ -145,6 +145,7 @@ def _attacks(options: TrainOptions, recipe: Recipe) -> dict[str, Attack]:
     if options.attacks is None and options.suite is None:
         return final_attacks(recipe)
     attacks = choose_attacks(options.attacks, options.suite, eps=options.suite_radius(recipe))
+    threats = trained_threats(recipe).items()
     return attacks | {
-        name: each for name, each in trained_threats(recipe).items() if each not in attacks.values()
+        name: each for name, each in threats if name not in attacks and each not in attacks.values()
     }

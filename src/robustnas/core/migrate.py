@@ -25,6 +25,7 @@ Json = dict[str, Any]
 _STARTED_IN = "started_in_format"
 """Stays in an upgraded manifest, whose folder may still hold records of that format."""
 _FORMAT_1_FINGERPRINT_LENGTH = 16
+_SEMANTIC = ("hue", "saturation", "rotation", "brightness", "contrast")
 _UNRECORDED_IN_FORMAT_1 = ["data.validation", "model_code", "class_order"]
 
 
@@ -54,6 +55,9 @@ def manifest(stored: Json) -> Json:
     reader = _reader_of(data.get("train") if isinstance(data, dict) else settings.get("images"))
     upgraded |= {"format": FORMAT, _STARTED_IN: started_in, "reader": reader}
     upgraded["unrecorded"] = ["attacks"] if stored["kind"] == "run" else []
+    for name, attack in settings.get("attacks", ()):
+        if _without_grid(name) != name:
+            attack["grid"] = 0
     if started_in == "1":
         upgraded["unrecorded"] += _UNRECORDED_IN_FORMAT_1
         if _ignored_threats(upgraded):
@@ -61,6 +65,12 @@ def manifest(stored: Json) -> Json:
         if "strategy" in settings:
             settings["strategy"] = _without_warm_start(settings["strategy"])
     return upgraded
+
+
+def _without_grid(attack: str) -> str:
+    """Semantic attacks of several steps tried no grid of values first."""
+    name, *settings = attack.split(":")
+    return f"{attack}:grid=0" if name in _SEMANTIC and "steps=1" not in settings else attack
 
 
 def _ignored_threats(folder: Json) -> bool:
@@ -91,9 +101,9 @@ def options(folder: Json, given: Json) -> Json:
         changes["recipe"] = "fast"
     if kind == "run" and given.get("attacks") is None:
         recipe = settings["recipe"]
-        changes["attacks"] = [
-            "cw-linf" if recipe.get("selection") == "balanced" or recipe.get("smoothing") else "clean"
-        ]
+        names = ["cw-linf" if recipe.get("selection") == "balanced" or recipe.get("smoothing") else "clean"]
+        names += recipe["threats"] if recipe["objective"] == "multi" else []
+        changes["attacks"] = {name: _without_grid(name) for name in names}
     if kind in ("train", "compare", "evaluate") and "corrupted" not in settings:
         changes |= _stored_attacks(folder, given)
     if folder[_STARTED_IN] == "1":
@@ -105,7 +115,7 @@ def _stored_attacks(folder: Json, given: Json) -> Json:
     """The default attacks and their default radius have changed, so the stored ones are spelled out."""
     stored, radii = {}, []
     for name, settings in folder["settings"]["attacks"]:
-        text = name.removesuffix(" (transferred)")
+        text = _without_grid(name.removesuffix(" (transferred)"))
         is_linf = "eps" in settings and _radius_text(text, settings).startswith("l∞")
         stored[name] = f"{text}:eps={settings['eps']!r}" if is_linf and "eps=" not in text else text
         radii += [settings["eps"]] if is_linf else []
@@ -161,8 +171,7 @@ def _radius_text(attack: str, settings: Json) -> str:
         return ""
     if "l2" in (attack.partition(":")[0][-2:], settings.get("norm")):
         return f"l2 {eps:g}"
-    is_semantic = attack.startswith(("hue", "saturation", "rotation", "brightness", "contrast"))
-    return f"ε {eps:g}" if is_semantic else f"l∞ {255 * eps:g}/255"
+    return f"ε {eps:g}" if attack.startswith(_SEMANTIC) else f"l∞ {255 * eps:g}/255"
 
 
 # Journals

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from robustnas.core.errors import MeasurementError, UsageError
-from robustnas.core.progress import log
+from robustnas.core.notices import warn
 from robustnas.core.records import Outcome, Request
 from robustnas.core.seeds import derive_rng, digest
 from robustnas.core.settings import split_names
@@ -54,9 +54,7 @@ class TableMeasurer(Measurer):
         if not rows:
             raise UsageError(f"{table.path} has no architecture of this space. Change --space.")
         if len(rows) < len(table.archs):
-            log.warning(
-                "%d rows of the table are not in this space, and are left out.", len(table.archs) - len(rows)
-            )
+            warn(f"{len(table.archs) - len(rows)} rows of the table are not in this space, and are left out.")
         self.rows: dict[str, dict[str, float]] = {}
         for row in sorted(
             rows, key=lambda r: (table.archs[r], np.isnan(values[:, r]).sum(), list(values[:, r]))

@@ -29,8 +29,10 @@ class Resources:
 
     def __post_init__(self) -> None:
         check_range("The number of workers", self.workers, 1, limits.WORKERS)
-        if self.ray is None:
-            choose_device(self.device)
+        faults = () if self.ray else device_warnings(choose_device(self.device))
+        if faults and self.device in (None, "auto"):
+            warn(*faults, "The CPU is used instead. To use that device all the same, name it with --device.")
+            object.__setattr__(self, "device", "cpu")
 
     @contextlib.contextmanager
     def here(self) -> Iterator[torch.device]:

@@ -7,6 +7,7 @@ import base64
 import functools
 import json
 import operator
+import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -27,6 +28,16 @@ Program = dict[str, Any]
 _MODES = ("eval", "train")
 _ARITHMETIC = ("getitem", "add", "sub", "mul", "floordiv", "truediv", "mod", "neg", "eq", "ge", "le")
 _ENUMERATIONS = (torch.dtype, torch.layout, torch.memory_format)
+# Private operations trust their arguments, and so do these public ones: they take indices or sizes unchecked.
+_UNCHECKED = re.compile(
+    r"^_|unsafe|backward|sparse|nested|unpool|embedding_bag|^(set|resize|native_|mkldnn_|slow_|thnn_)"
+)
+_CHECKED = re.compile(
+    r"_to_copy|_unsafe_view|_(log_|safe_)?softmax|_weight_norm|_local_scalar_dense|_adaptive_avg_pool\dd"
+    r"|_upsample_\w+(?<!backward)|_pad_enum|_convolution|native_dropout|native_(layer|group)_norm"
+    r"|__(and|or|xor|iand|ior|ixor|lshift|rshift)__"
+)
+"""The exceptions, which `torch.export` records for ordinary layers."""
 _GRAD_MODE = "wrap_with_set_grad_enabled"
 
 
@@ -119,7 +130,7 @@ def _program(module: fx.GraphModule) -> Program:
 
 @functools.cache
 def _operation(name: str) -> Callable[..., Any]:
-    """Only arithmetic and ATen's tensor kernels. The few of those that open a file or print are refused."""
+    """Arithmetic, and ATen's kernels but for those that open a file, print or skip bounds checks."""
     if name in _ARITHMETIC:
         return getattr(operator, name)  # type: ignore[no-any-return]
     if name == _GRAD_MODE:
@@ -130,7 +141,7 @@ def _operation(name: str) -> Callable[..., Any]:
     )
     if isinstance(found, torch._ops.OpOverload) and torch._C._dispatch_has_kernel(found.name()):
         texts = {argument.name for argument in found._schema.arguments if "str" in str(argument.type)}
-        if not texts & {"filename", "s"}:
+        if not texts & {"filename", "s"} and (_CHECKED.fullmatch(packet) or not _UNCHECKED.search(packet)):
             return found
     raise UsageError(f"The operation {name!r} is not a plain tensor operation")
 
@@ -138,6 +149,8 @@ def _operation(name: str) -> Callable[..., Any]:
 class _Interpreter:
     def __init__(self, program: Program) -> None:
         self._program = program
+        for step in program["steps"]:
+            _operation(step[1])
         last_use = {name: index for index, step in enumerate(program["steps"]) for name in _used(step[2:])}
         for name in _used(program["outputs"]):
             last_use.pop(name, None)

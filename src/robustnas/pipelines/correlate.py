@@ -16,7 +16,7 @@ from robustnas.evaluators.proxy import ArchScorer
 from robustnas.execution.resources import Resources
 from robustnas.pipelines.report import write_report
 from robustnas.proxies.base import Proxy
-from robustnas.proxies.default import default_warnings
+from robustnas.proxies.default import on_one_scale
 from robustnas.runs.folder import JOURNAL, REPORT
 from robustnas.runs.output import Output
 from robustnas.searching.scores import ScoreRow, score_rows, scoring_settings, unmeasured_rows
@@ -67,7 +67,7 @@ def correlate_proxies(
             warn(f"The target {name!r} is nearly constant, so its correlations say little.")
     if incomplete := len(table.archs) - len(complete):
         warn(f"{incomplete} rows lack a target value, and are left out.")
-    warn(*default_warnings(proxies.values(), archs, skeleton))
+    proxies = on_one_scale(proxies, archs, skeleton)
     settings = scoring_settings(proxies, dataset, skeleton, seeds[0]) | {
         "archs": digest(archs),
         "targets": list(targets),

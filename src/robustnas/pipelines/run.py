@@ -68,6 +68,7 @@ class RunResult(Result):
     training_path: str = ""
     training_seconds: float = 0.0
     images_seen: int = 0
+    data: dict[str, str] = field(default_factory=dict)
     baseline: Baseline | None = None
 
 
@@ -116,6 +117,7 @@ def run_method(name: str, method: Method, task: Task, output: Output) -> RunResu
             training_path=trained.training_path,
             training_seconds=trained.training_seconds,
             images_seen=trained.images_seen,
+            data=trained.data,
             baseline=train_baseline(task, choice, trained, out) if task.has_baseline else None,
         )
         result = folder.save_result(result)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from torch import nn
 
 from robustnas.core.failures import warn_if_incomplete
-from robustnas.core.notices import collecting, warn
+from robustnas.core.notices import collecting
 from robustnas.core.results import Result
 from robustnas.data.dataset import Dataset
 from robustnas.evaluators.proxy import ArchScorer
@@ -15,7 +15,7 @@ from robustnas.execution.resources import Resources
 from robustnas.models.for_training import card_for, inspected, untrained
 from robustnas.models.spec import ModelSpec
 from robustnas.proxies.base import Proxy
-from robustnas.proxies.default import Default, default_warnings
+from robustnas.proxies.default import on_one_scale
 from robustnas.runs.output import Output
 from robustnas.searching.scores import ScoreRow, score_rows, scoring_settings, unmeasured_rows
 from robustnas.spaces.base import Skeleton
@@ -50,12 +50,7 @@ def score_models(
             identities.append(identity)
             outside[name] = functools.partial(_module, spec, card)
         names.append(name)
-    warn(*default_warnings(proxies.values(), [name for name in names if name not in outside], skeleton))
-    if outside and len(names) > 1 and any(isinstance(proxy, Default) for proxy in proxies.values()):
-        warn(
-            "`default` picks a formula by each model's wiring, so its values may not be comparable. "
-            "Give path-capacity or log-params as --proxy."
-        )
+    proxies = on_one_scale(proxies, [name for name in names if name not in outside], skeleton, len(outside))
     settings = scoring_settings(proxies, dataset, skeleton, seed) | {"archs": names}
     if outside:
         settings["models"] = identities

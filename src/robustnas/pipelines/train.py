@@ -24,6 +24,7 @@ from robustnas.models.model import model_bytes, remember
 from robustnas.models.spec import ModelSpec
 from robustnas.networks.logits import unwrapped
 from robustnas.networks.weights import DamagedFileError, load_strictly, read_tensor_file
+from robustnas.pipelines.final_attacks import trained_threats
 from robustnas.runs.folder import CHECKPOINT, MODEL
 from robustnas.runs.journal import Journal
 from robustnas.runs.output import Output
@@ -57,6 +58,8 @@ class TrainResult(Result):
     """What computed the passes of training."""
     training_seconds: float = field(default=0.0, compare=False)
     images_seen: int = 0
+    data: dict[str, str] = field(default_factory=dict)
+    """The `name` of the data, and its `layout`, which says how it was split."""
     network: nn.Module | None = field(default=None, repr=False, compare=False, metadata={"json": False})
     """The trained module, on the CPU and in eval mode."""
 
@@ -91,8 +94,16 @@ class Job:
 
     def save(self, module: nn.Module, history: History, path: Path, run: str = "") -> None:
         """`run` is the identity of the folder that the model belongs to."""
-        training = {"run": run, "eps": self.trainer.recipe.eps, **_recorded(history)}
-        write_atomically(path, model_bytes(module, replace(self.card, training=training)))
+        recipe = self.trainer.recipe
+        training = {
+            "run": run,
+            "seed": self.trainer.seed,
+            "eps": recipe.eps,
+            "threats": list(trained_threats(recipe)),
+        }
+        write_atomically(
+            path, model_bytes(module, replace(self.card, training=training | _recorded(history)))
+        )
 
     def complete(
         self,
@@ -230,4 +241,6 @@ def train_in_folder(
             with output.open("train", settings, growing=["attacks"]) as folder:
                 result = job.complete(test, attacks, ranks, path, checkpoint, run=folder.identity)
                 warn(*dataset.warnings)
-                return folder.save_result(result)
+                return folder.save_result(
+                    replace(result, data={"name": dataset.name, "layout": dataset.layout})
+                )

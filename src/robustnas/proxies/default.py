@@ -1,9 +1,10 @@
 """The proxy that `run` and `search` use unless told otherwise."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Collection, Mapping
 
-from robustnas.core.errors import UsageError, format_list
+from robustnas.core.errors import UsageError
+from robustnas.core.notices import note
 from robustnas.core.registry import fold_name
 from robustnas.networks.graph import Graph
 from robustnas.proxies.base import PROXIES, GraphProxy, Proxy
@@ -20,7 +21,7 @@ class Default(PathCapacity):
     That is the space's `default_proxy`. Without one it is
     path capacity, except for networks that concatenate, as DARTS cells do: for those,
     ln(parameters). On Tiny-RobustBench, the only benchmark of such networks, no proxy that we know beats
-    their size. Formulas differ in scale, so compare scores within one space only.
+    their size. Formulas differ in scale, so a list that mixes them is scored by ln(parameters).
     """
 
     def of_graph(self, graph: Graph) -> float:
@@ -51,17 +52,15 @@ def default_for(name: str, space: Space) -> str:
     return name
 
 
-def default_warnings(proxies: Iterable[Proxy], archs: Iterable[str], skeleton: Skeleton) -> list[str]:
-    """A warning if the column of `default` would mix formulas."""
-    if not any(isinstance(proxy, Default) for proxy in proxies):
-        return []
-    formulas = sorted({_formula_for(arch, skeleton) for arch in archs})
-    if len(formulas) < 2:
-        return []
-    return [
-        f"`default` stands for different proxies on these networks ({format_list(formulas)}), so its "
-        "values cannot be compared across them. Give one of those as --proxy."
-    ]
+def on_one_scale(
+    proxies: Mapping[str, Proxy], archs: Collection[str], skeleton: Skeleton, others: int = 0
+) -> dict[str, Proxy]:
+    """`proxies`, with `default` as one formula for `archs` and for that many outside models."""
+    names = [name for name, proxy in proxies.items() if isinstance(proxy, Default)]
+    if not names or len({_formula_for(arch, skeleton) for arch in archs}) + others < 2:
+        return dict(proxies)
+    note("These networks have no default proxy in common, so `default` is log-params for all of them.")
+    return {**proxies, **dict.fromkeys(names, PROXIES.create("log-params"))}
 
 
 def _formula_for(arch: str, skeleton: Skeleton) -> str:

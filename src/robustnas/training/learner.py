@@ -49,7 +49,7 @@ class Learner:
         )
         self._passes = training_passes(network, example, low_precision)
         self.path = self._passes.path
-        self._model = ranks.wrap(self._passes.model)
+        self._model = ranks.wrap(self._passes.model, uses_all_weights=isinstance(network, Network))
         self.ema = copy.deepcopy(network) if recipe.averaging else network
         """The weights that are validated and delivered: a moving average, or `network` itself."""
         self._averaged = list(self.ema.state_dict().values()), list(network.state_dict().values())

@@ -48,12 +48,14 @@ class Ranks:
         if self.owns_group and dist.is_initialized():
             dist.destroy_process_group()
 
-    def wrap(self, network: nn.Module) -> nn.Module:
+    def wrap(self, network: nn.Module, *, uses_all_weights: bool) -> nn.Module:
         if self.count == 1:
             return network
         # Buffers are not broadcast, because TRADES runs two forward passes before one backward pass.
         gpus = [self.device] if self.device.type == "cuda" else None
-        return nn.parallel.DistributedDataParallel(network, gpus, broadcast_buffers=False)
+        return nn.parallel.DistributedDataParallel(
+            network, gpus, broadcast_buffers=False, find_unused_parameters=not uses_all_weights
+        )
 
 
 def is_follower() -> bool:

@@ -64,6 +64,7 @@ def compare_models(
             differences=paired_differences(rows, suites),
             radii={name: attack.budget_text() for name, attack in attacks.items()},
             suites={name: list(members) for name, members in suites.items()},
+            threat=next((each.threat for each in done.values() if each.threat), ""),
             chance=int(np.bincount(test.labels).max()) / len(test),
             unmeasured=trials.unmeasured,
         )

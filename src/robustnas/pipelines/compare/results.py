@@ -20,7 +20,7 @@ Suites = Mapping[str, Sequence[str]]
 
 @dataclass(frozen=True)
 class CompareRow:
-    """Figures are means over the seeds that finished."""
+    """Figures are means over the seeds. If one failed there are none, since the rest would be too high."""
 
     name: str
     arch: str
@@ -36,6 +36,9 @@ class CompareRow:
     warnings: list[str] = field(default_factory=list)
     failure: str | None = None
     """Why, if no seed finished."""
+    worst_case: float | None = None
+    """The robust accuracy: the share of images that survive every attack."""
+    worst_case_interval: list[float] | None = None
     mean_interval: list[float] | None = None
     suite_means: dict[str, float | None] = field(default_factory=dict)
     suite_intervals: dict[str, list[float]] = field(default_factory=dict)
@@ -52,9 +55,10 @@ class PairedDifference:
     name: str
     against: str
     seeds: list[int]
-    """Those with which both finished."""
     accuracy: dict[str, float | None]
     intervals: dict[str, list[float]]
+    worst_case: float | None
+    worst_case_interval: list[float] | None
     mean: float | None
     mean_interval: list[float] | None
     suite_means: dict[str, float | None]
@@ -73,6 +77,8 @@ class CompareResult(Result):
     radii: dict[str, str] = field(default_factory=dict)
     """How far each attack may change an image, such as `l∞ 8/255`."""
     suites: dict[str, list[str]] = field(default_factory=dict)
+    threat: str = ""
+    """The norm and the radius of `worst_case`."""
     chance: float | None = None
     """The accuracy of always predicting the most common class."""
     unmeasured: int = 0
@@ -88,7 +94,9 @@ def t_interval(values: Sequence[float], lowest: float) -> list[float] | None:
     return [max(lowest, mean - half), min(1.0, mean + half)]
 
 
-def _figures(seeds: Sequence[Accuracies], suites: Suites, lowest: float) -> dict[str, Any]:
+def _figures(
+    seeds: Sequence[Accuracies], worst: Sequence[float | None], suites: Suites, lowest: float
+) -> dict[str, Any]:
     """The fields that a row and a difference share."""
 
     def by_seed(attacks: Sequence[str]) -> list[float]:
@@ -103,7 +111,10 @@ def _figures(seeds: Sequence[Accuracies], suites: Suites, lowest: float) -> dict
     accuracy, intervals = summed_up({name: [name] for name in seeds[0]})
     overall, overall_interval = summed_up({"all": list(seeds[0])})
     suite_means, suite_intervals = summed_up(suites)
+    known = [] if None in worst else [value for value in worst if value is not None]
     return {
+        "worst_case": statistics.fmean(known) if known else None,
+        "worst_case_interval": t_interval(known, lowest),
         "accuracy": accuracy,
         "intervals": intervals,
         "mean": overall["all"],
@@ -115,11 +126,15 @@ def _figures(seeds: Sequence[Accuracies], suites: Suites, lowest: float) -> dict
 
 def row_of(name: str, job: Job, trials: list[SeedResult], suites: Suites, remarks: list[str]) -> CompareRow:
     finished = [trial for trial in trials if trial.failure is None]
-    details: dict[str, Any] = {"failure": trials[0].failure}
-    if finished:
-        details = _figures([trial.accuracy for trial in finished], suites, 0.0) | {"model": finished[0].model}
+    details: dict[str, Any] = {"model": finished[0].model} if finished else {"failure": trials[0].failure}
+    if len(finished) == len(trials):
+        details |= _figures(
+            [each.accuracy for each in trials], [each.worst_case for each in trials], suites, 0.0
+        )
+    elif finished:
+        details["accuracy"] = dict.fromkeys(finished[0].accuracy)
     if len(trials) == 1:
-        details["intervals"] = trials[0].intervals
+        details |= {"intervals": trials[0].intervals, "worst_case_interval": trials[0].worst_case_interval}
     skeleton = job.card.skeleton
     return CompareRow(
         name,
@@ -146,21 +161,20 @@ def _trial_warnings(trials: list[SeedResult]) -> list[str]:
     ]
     failed = [trial for trial in trials if trial.failure]
     if len(failed) < len(trials):
-        warnings += [f"Seed {each.seed} failed, and is not in the means: {each.failure}" for each in failed]
+        warnings += [f"Seed {each.seed} failed, so there are no means: {each.failure}" for each in failed]
     return warnings
 
 
 def paired_differences(rows: Sequence[CompareRow], suites: Suites) -> list[PairedDifference]:
     differences = []
     for earlier, later in itertools.combinations(rows, 2):
-        pairs = [
-            (a, b) for a, b in zip(earlier.runs, later.runs, strict=True) if not (a.failure or b.failure)
-        ]
-        if pairs:
+        pairs = list(zip(earlier.runs, later.runs, strict=True))
+        if not any(a.failure or b.failure for a, b in pairs):
             gaps = [_minus(b.accuracy, a.accuracy) for a, b in pairs]
-            seeds = [a.seed for a, _ in pairs]
+            worst = [_minus({"": b.worst_case}, {"": a.worst_case})[""] for a, b in pairs]
+            figures = _figures(gaps, worst, suites, -1.0)
             differences.append(
-                PairedDifference(later.name, earlier.name, seeds, **_figures(gaps, suites, -1.0))
+                PairedDifference(later.name, earlier.name, [a.seed for a, _ in pairs], **figures)
             )
     return differences
 

@@ -22,6 +22,8 @@ from robustnas.runs.journal import Journal
 from robustnas.runs.journalled import JournalledMap
 from robustnas.training.ranks import Ranks
 
+_FIGURES = ("accuracy", "intervals", "balanced", "worst_case", "worst_case_interval", "threat")
+
 
 class Pairing(NamedTuple):
     place: int
@@ -39,6 +41,10 @@ class SeedResult:
     balanced: dict[str, float] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
     failure: str | None = None
+    worst_case: float | None = None
+    """The robust accuracy."""
+    worst_case_interval: list[float] | None = None
+    threat: str = ""
     sha256: str | None = None
     """Of the model file that these figures belong to."""
 
@@ -79,9 +85,7 @@ class Comparison:
         except Exception as error:
             return SeedResult(seed, failure=failure_cause(error)), b""
         assert trained.evaluation is not None
-        figures = {
-            key: jsonable(getattr(trained.evaluation, key)) for key in ("accuracy", "intervals", "balanced")
-        }
+        figures = {key: jsonable(getattr(trained.evaluation, key)) for key in _FIGURES}
         warnings = [*notices.warnings, *trained.evaluation.notes]
         return SeedResult(
             seed, warnings=warnings, sha256=hashlib.sha256(content).hexdigest(), **figures
