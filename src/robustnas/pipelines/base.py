@@ -30,6 +30,9 @@ class Task:
     has_baseline: bool
     seed: int
     resources: Resources
+    tradeoff: tuple[float, ...] = ()
+    """The radii to which the finished model is also tuned."""
+    calibrate: bool = False
 
 
 @dataclass(frozen=True)
