@@ -39,11 +39,11 @@ def test_a_run_s_page_is_whole_self_contained_and_safe(tmp_path):
     assert all(source.startswith("data:") for source in re.findall('(?:src|href)="(.*?)"', page))
     assert "<script" not in page
     assert "&lt;img src=x&gt;" in page
-    low, high = result.evaluation.intervals["pgd-linf"]
-    headline = f"pgd-linf at l∞ 8/255 {result.accuracy['pgd-linf']:.1%} 95% interval {low:.1%} to {high:.1%}"
+    robust, (low, high) = result.evaluation.worst_case, result.evaluation.worst_case_interval
+    headline = f"Robust accuracy {robust:.1%} at l∞ 8/255; 95% interval {low:.1%} to {high:.1%}"
     assert headline in words(page)
     assert f"猫 36 10 {100 * result.evaluation.per_class['clean']['猫']:.2f}" in words(page)
-    assert f"Latency {result.latency_ms:.3g} ms an image on cpu, with" in words(page)
+    assert f"Latency {result.latency_ms:.3g} ms per image on cpu, with" in words(page)
     assert "HRS, the harmonic robustness score, is" in page
     drawn = [ElementTree.fromstring(base64.b64decode(s)) for s in re.findall('svg\\+xml;base64,(.*?)"', page)]
     assert {"猫", "$x^$"} <= {text for figure in drawn for text in figure.itertext()}
@@ -98,4 +98,6 @@ def test_folders_side_by_side_keep_different_radii_apart(cli, tmp_path, trained,
     assert second["Folder"] == f"a/{trained.name}"
     assert second["pgd-linf (%) l∞ 2/255"].startswith(f"{100 * other.accuracy['pgd-linf']:.2f} (")
     assert first["pgd-linf (%) l∞ 2/255"] == second["pgd-linf (%) l∞ 8/255"] == ""
+    assert (first["Radius"], second["Radius"]) == ("l∞ 8/255", "l∞ 2/255")
+    assert second["Robust (%)"].startswith(f"{100 * other.evaluation.worst_case:.2f} (")
     assert "recipe.epochs 4 1" in words(page)

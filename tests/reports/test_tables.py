@@ -5,10 +5,11 @@ import pytest
 import robustnas
 from robustnas.core.files import jsonable
 from robustnas.pipelines.compare.results import t_interval
+from robustnas.reports.contents import Contents
 from robustnas.reports.formats import comma_separated, latex, markdown
-from robustnas.reports.run import baseline_text, race_table
+from robustnas.reports.run import choice_sections
 from robustnas.reports.table import Column, Estimate, Table, percentages
-from robustnas.reports.terminal import evaluation_lines, search_explanation
+from robustnas.reports.terminal import terminal_text
 
 
 def test_names_stay_text_and_numbers_stay_numbers_in_every_format():
@@ -47,10 +48,10 @@ def test_wide_characters_keep_the_terminal_s_columns():
 @pytest.mark.parametrize("classes", [2, 100])
 def test_the_terminal_shows_every_class_of_few_and_the_weakest_of_many(classifier, classes):
     model, images, labels = classifier(classes=classes, count=200, noise=0.0)
-    labels[1] = 0  # the model still says 1
+    labels[1] = 0  # the model still predicts 1
+    result = robustnas.evaluate(model, images, labels, ["clean"])
     text = "\n".join(
-        " ".join(line.split())
-        for line in evaluation_lines(jsonable(robustnas.evaluate(model, images, labels, ["clean"])))
+        " ".join(line.split()) for line in terminal_text(Contents("evaluate", jsonable(result))).splitlines()
     )
     if classes == 2:
         assert "0 101 99.01\n1 99 100.00" in text
@@ -58,8 +59,8 @@ def test_the_terminal_shows_every_class_of_few_and_the_weakest_of_many(classifie
         assert "gives 50.5%, or 50.0% balanced" in text
     else:
         assert "The 10 weakest of 100 classes" in text
-        assert "True class Taken for Images Of" in text
-        assert text.count("\n") < 40
+        assert "True class Predicted Images Of" in text
+        assert text.count("\n") < 45
 
 
 def test_the_terminal_says_what_es_crna_me_merged_and_saved():
@@ -67,23 +68,25 @@ def test_the_terminal_says_what_es_crna_me_merged_and_saved():
         "evaluations": ["clean", "fgsm", "pgd-l2", "hue"],
         "groups": {"clean": ["clean"], "fgsm": ["fgsm", "pgd-l2", "hue"]},
         "coefficients": {"clean": 1.0, "fgsm": 2.6},
+        "correlation": [],
     }
     search = {"evaluations": 8, "bounded": 0, "failures": 0, "stopped": "the budget is spent", "passes": 900}
     search["findings"] = {"merging": merging, "passes_a_candidate": {"unmerged": 200, "merged": 50}}
+    search["top"] = [{"arch": "a", "score": 0.5, "params": 900}]
     search["evaluator"] = {
         "name": "supernet",
         "images": [8, 32],
         "attacks": [[n, {}] for n in merging["evaluations"]],
     }
-    text = " ".join(" ".join(search_explanation(search)).split())
+    text = " ".join(terminal_text(Contents("search", search)).split())
     assert "mean accuracy over 4 evaluations, on 32 validation images" in text
     assert "left 2 of 4 to run" in text
     assert "25% of the work" in text
     assert "fgsm l∞ 8/255 0.650 pgd-l2, hue" in text
 
 
-def test_the_race_and_the_baseline_carry_their_intervals():
-    entrants = [
+def test_the_race_has_its_intervals_and_the_plan_says_whether_images_are_mirrored():
+    networks = [
         {"name": name, "arch": name, "params": 900, "resolution": [16, 16], "images_a_second": None}
         for name in ("standard", "deeper", "wider")
     ]
@@ -92,12 +95,13 @@ def test_the_race_and_the_baseline_carry_their_intervals():
         {"arch": "standard", "metrics": {"clean": 0.6, "robust": 0.4, "lead": 0.0, "lead_error": 0.0}},
         {"arch": "wider", "metrics": {}, "failure": "it diverged"},
     ]
-    run = {"arch": "deeper", "plan": {"entrants": entrants}, "search": {"top": top, "evaluations": 3}}
-    assert race_table(run).body() == [
+    plan = {"entrants": networks, "minutes": None, "device": "cpu", "threads": 1, "sizing": ""}
+    plan["mirroring"] = "off: the classes are digits."
+    run = {"arch": "deeper", "choice": "", "plan": plan, "search": {"top": top, "evaluations": 3}}
+    (section,) = choice_sections(run)
+    assert "Mirroring of training images is off: the classes are digits." in section.text[0]
+    assert section.tables[0].body() == [
         ["standard", "900", "16×16", "60.00", "40.00", ""],
         ["deeper (chosen)", "900", "16×16", "70.00", "50.00", "+5.00 (+3.04 to +6.96)"],
         ["wider", "900", "16×16", "failed", "", ""],
     ]
-    for interval, verdict in (((0.01, 0.1), "is more"), ((-0.1, -0.01), "is less"), ((-0.01, 0.1), "is not")):
-        baseline = {"params": 900, "training_seconds": 9, "difference": {"robust": {"interval": interval}}}
-        assert f"The model {verdict}" in baseline_text({"baseline": baseline, "training_seconds": 9})

@@ -1,6 +1,5 @@
 """Builds a command from its options: parse, call its function, print."""
 
-import importlib
 import inspect
 import json
 import sys
@@ -79,10 +78,17 @@ def _perform(options: type[Options], values: dict[str, Any]) -> None:
         return
     for warning in result.get("warnings", ()):
         log.warning("%s", warning)
-    if as_json:
-        print(json.dumps(result, allow_nan=False))
-    else:
-        module = importlib.import_module(
-            options.__module__.replace(".commands.", ".cli.summaries.").removesuffix("_options")
-        )
-        print("\n".join(module.summary(result, **display)))
+    print(json.dumps(result, allow_nan=False) if as_json else _text(options.command, result, **display))
+
+
+def _text(command: str, result: dict[str, Any], form: str | None = None) -> str:
+    """`form` is that of the table to print, from a command that writes it in several."""
+    from robustnas.core.files import jsonable
+    from robustnas.reports.contents import Contents
+    from robustnas.reports.terminal import terminal_text
+
+    if form:
+        return Path(result["tables"][form]).read_text("utf-8").removesuffix("\n")
+    if command == "list":  # its JSON has only the names
+        result = {kind: jsonable(robustnas.describe_names(kind))[kind] for kind in result}
+    return terminal_text(Contents(command, result))

@@ -1,1 +1,1 @@
-"""The HTML page, figures and paper-style tables."""
+"""The sections of each kind of result, and their renderers for a page, a terminal and a notebook."""

@@ -1,25 +1,25 @@
-"""Accuracy by class, and which classes are taken for which."""
+"""Accuracy by class, and which classes are confused."""
 
 from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from robustnas.reports.accuracy import attack_labels, radii_of
-from robustnas.reports.section import Drawing, Result, Section, counted
-from robustnas.reports.style import legend_above, new_axes, new_figure, plain, series_colour
-from robustnas.reports.table import Cell, Column, Table, counts, percentages
+from robustnas.reports.attack_names import attack_labels, radii_of
+from robustnas.reports.section import Drawing, Json, Section, counted
+from robustnas.reports.style import grouped_bars, legend_above, new_axes, new_figure, plain, series_colour
+from robustnas.reports.table import Cell, Column, Estimate, Table, counts, percentages
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-FEW_CLASSES = 20
+_FEW_CLASSES = 20
 """Up to this many, each is named in plots and listed in the terminal."""
-_MOST_ATTACKS, _MOST_CONFUSIONS = 4, 10
+_MOST_ATTACKS, _MOST_CONFUSIONS, _WEAKEST_CLASSES = 4, 10, 10
 _NO_CLASS = "no class"
 
 
-def _shown_attacks(evaluation: Result) -> list[str]:
+def _shown_attacks(evaluation: Json) -> list[str]:
     """All of a few attacks. Of many, the first and the strongest."""
     names = list(evaluation["per_class"])
     if len(names) <= _MOST_ATTACKS:
@@ -27,17 +27,17 @@ def _shown_attacks(evaluation: Result) -> list[str]:
     return [names[0], min(names[1:], key=lambda name: evaluation["accuracy"][name])]
 
 
-def chance_text(evaluation: Result) -> str:
+def _chance_text(evaluation: Json) -> str:
     present = {name: count for name, count in evaluation["class_counts"].items() if count}
     return (
-        f"The images are of {counted(len(present), 'class', 'classes')}. Always naming the most common, "
+        f"The images are of {counted(len(present), 'class', 'classes')}. Always predicting the most common, "
         f"{max(present, key=present.__getitem__)!r}, gives {evaluation['chance']:.1%}, "
         f"or {1 / len(present):.1%} balanced."
     )
 
 
-def class_table(evaluation: Result, splits: Result | None = None, weakest: int | None = None) -> Table:
-    """A row for each class that has images, or only for the `weakest` under the last attack shown.
+def _class_table(evaluation: Json, splits: Json | None = None, weakest: int | None = None) -> Table:
+    """One row per class that has images, or only for the `weakest` under the last attack shown.
 
     `splits` has the size of each class in each split of the data, of which the training images' is shown.
     """
@@ -61,11 +61,11 @@ def class_table(evaluation: Result, splits: Result | None = None, weakest: int |
     return Table(columns, rows, notes, title).without_empty_columns()
 
 
-def _predicted_names(evaluation: Result) -> list[str]:
+def _predicted_names(evaluation: Json) -> list[str]:
     return [*evaluation["classes"], _NO_CLASS][: len(evaluation["confusion"][0])]
 
 
-def confusion_table(evaluation: Result) -> Table:
+def _confusion_table(evaluation: Json) -> Table:
     """The whole matrix. Its columns are numbered, since names would make it too wide."""
     names = evaluation["classes"]
     headings = [*map(str, range(len(names))), _NO_CLASS][: len(evaluation["confusion"][0])]
@@ -77,7 +77,7 @@ def confusion_table(evaluation: Result) -> Table:
     return Table([Column("True"), *map(counts, headings)], rows, title=title)
 
 
-def commonest_mistakes(evaluation: Result) -> Table:
+def _common_mistakes(evaluation: Json) -> Table:
     matrix, names = np.array(evaluation["confusion"]), _predicted_names(evaluation)
     totals = matrix.sum(axis=1)
     np.fill_diagonal(matrix, 0)
@@ -87,17 +87,17 @@ def commonest_mistakes(evaluation: Result) -> Table:
         for true, predicted in zip(*np.unravel_index(order, matrix.shape), strict=True)
         if matrix[true, predicted]
     ]
-    columns = [Column("True class"), Column("Taken for"), counts("Images"), counts("Of")]
+    columns = [Column("True class"), Column("Predicted"), counts("Images"), counts("Of")]
     return Table(columns, rows, title="The most common mistakes on clean images")
 
 
-def _confusion_map(evaluation: Result) -> "Figure":
+def _confusion_map(evaluation: Json) -> "Figure":
     matrix, names = np.array(evaluation["confusion"]), _predicted_names(evaluation)
     shares = matrix / np.maximum(matrix.sum(axis=1, keepdims=True), 1)
     figure = new_figure(5.2, min(4.6, 2 + 0.35 * len(matrix)))
     axes = figure.add_subplot(xlabel="Predicted class", ylabel="True class")
     image = axes.imshow(100 * shares, cmap="Blues", vmin=0, vmax=100, interpolation="none")
-    if len(matrix) > FEW_CLASSES:
+    if len(matrix) > _FEW_CLASSES:
         figure.colorbar(image, label="Share of the true class's clean images (%)", shrink=0.8)
         return figure
     labels, size = [plain(name, 16) for name in names], 8 if len(matrix) <= 12 else 6
@@ -109,37 +109,36 @@ def _confusion_map(evaluation: Result) -> "Figure":
     return figure
 
 
-def _class_plot(evaluation: Result) -> "Figure":
+def _class_plot(evaluation: Json) -> "Figure":
     attacks, labels = _shown_attacks(evaluation), attack_labels(radii_of(evaluation))
     names = [name for name, count in evaluation["class_counts"].items() if count]
-    values = 100 * np.array([[evaluation["per_class"][attack][name] for name in names] for attack in attacks])
-    if len(names) > FEW_CLASSES:
+    series = {
+        labels[a]: {name: Estimate(evaluation["per_class"][a][name]) for name in names} for a in attacks
+    }
+    if len(names) > _FEW_CLASSES:
         figure, axes = new_axes("Classes, from the best to the worst under each attack", "Accuracy (%)")
-        for number, (attack, row) in enumerate(zip(attacks, values, strict=True)):
-            ordered = np.sort(row)[::-1]
-            axes.stairs(ordered, baseline=None, color=series_colour(number), label=plain(labels[attack]))
+        for number, (label, classes) in enumerate(series.items()):
+            ordered = sorted((100 * each.value for each in classes.values()), reverse=True)
+            axes.stairs(ordered, baseline=None, color=series_colour(number), label=plain(label))
         axes.set_ylim(-2, 102)
     else:
-        figure, axes = new_axes("Accuracy (%)", height=1.4 + 0.3 * len(names))
-        thickness = 0.8 / len(attacks)
-        for number, (attack, row) in enumerate(zip(attacks, values, strict=True)):
-            middles = np.arange(len(names)) - 0.4 + thickness * (number + 0.5)
-            axes.barh(middles, row, thickness, color=series_colour(number), label=plain(labels[attack]))
-        axes.set_yticks(range(len(names)), [plain(name, 24) for name in names], fontsize=8)
+        figure, axes = grouped_bars("Accuracy (%)", series, 100)
         axes.set_xlim(0, 100)
-        axes.invert_yaxis()
     legend_above(figure, 2)
     return figure
 
 
-def class_sections(evaluation: Result, splits: Result | None = None) -> list[Section]:
+def class_sections(evaluation: Json, splits: Json | None = None) -> list[Section]:
     if not evaluation.get("per_class"):
         return []
-    tables, figures = [class_table(evaluation, splits)], dict[str, Drawing]()
-    if len(tables[0].rows) > 1:
+    is_few, whole = len(evaluation["classes"]) <= _FEW_CLASSES, _class_table(evaluation, splits)
+    tables = [whole if is_few else _class_table(evaluation, splits, _WEAKEST_CLASSES)]
+    figures: dict[str, Drawing] = {}
+    if len(whole.rows) > 1:
         figures["accuracy-by-class"] = partial(_class_plot, evaluation)
     if evaluation.get("confusion"):
         figures["confusion-matrix"] = partial(_confusion_map, evaluation)
-        if len(evaluation["classes"]) > FEW_CLASSES and (mistakes := commonest_mistakes(evaluation)).rows:
-            tables.insert(0, mistakes)
-    return [Section("Classes", [chance_text(evaluation)], tables, figures)]
+        if (table := _confusion_table(evaluation) if is_few else _common_mistakes(evaluation)).rows:
+            tables.append(table)
+    details = [] if whole in tables else [whole]
+    return [Section("Classes", [_chance_text(evaluation)], tables, figures, details=details)]

@@ -5,20 +5,37 @@ from functools import partial
 from typing import Any
 
 from robustnas.reports import formats
-from robustnas.reports.accuracy import accuracy_bars, attack_labels, bars_of
-from robustnas.reports.section import Result, Section, counted
+from robustnas.reports.accuracy import accuracy_bars, bars_of
+from robustnas.reports.attack_names import is_adversarial
+from robustnas.reports.headline import ROBUST_MEANING
+from robustnas.reports.section import Json, Section, counted
 from robustnas.reports.table import Cell, Column, Estimate, Table, counts, estimate, percentages
 
+_ROBUST = "Robust"
 _SIZES = (Column("Params (M)", ".3f", 1e-6), Column("MACs (M)", ".1f", 1e-6))
 
 
-def _seeds(result: Result) -> int:
+def _seeds(result: Json) -> int:
     return len(result.get("seeds") or [0])
 
 
-def _figures(result: Result, row: Result) -> dict[str, tuple[float | None, Any]]:
+def as_evaluation(result: Json, row: Json) -> Json:
+    """A candidate's figures, with the keys that an evaluation has."""
+    return {**row, "images": result["images"], "budgets": result["radii"], "threat": result.get("threat")}
+
+
+def _radii(result: Json) -> dict[str, str]:
+    """By heading: the robust accuracy's if there is one, then each attack's."""
+    radii, threat = result["radii"], result.get("threat") or ""
+    is_measured = threat or any(row.get("worst_case") is not None for row in result["rows"])
+    return {_ROBUST: threat, **radii} if is_measured and any(map(is_adversarial, radii)) else dict(radii)
+
+
+def _figures(result: Json, row: Json) -> dict[str, tuple[float | None, Any]]:
     """A row's or a difference's figures by heading, each with its interval."""
-    figures = {name: (row["accuracy"].get(name), row["intervals"].get(name)) for name in result["radii"]}
+    figures = {name: (row["accuracy"].get(name), row["intervals"].get(name)) for name in _radii(result)}
+    if _ROBUST in figures:
+        figures[_ROBUST] = row.get("worst_case"), row.get("worst_case_interval")
     suites = result.get("suites") or {}
     if len(suites) < 2:
         return figures | {"Mean": (row["mean"], row.get("mean_interval"))}
@@ -28,46 +45,55 @@ def _figures(result: Result, row: Result) -> dict[str, tuple[float | None, Any]]
     }
 
 
-def _against_first(result: Result) -> dict[str, Result]:
+def _against_first(result: Json) -> dict[str, Json]:
     """Each candidate's difference from the first that did not fail."""
     differences = result.get("differences") or []
     return {each["name"]: each for each in differences if each["against"] == differences[0]["against"]}
 
 
-def _finished(row: Result) -> int:
+def _finished(row: Json) -> int:
     return sum(not run["failure"] for run in row["runs"])
 
 
-def _notes(result: Result, rows: list[list[Cell]]) -> list[str]:
+def _missing(row: Json) -> str | None:
+    """What stands in place of a figure that the row lacks."""
+    return "failed" if any(each.get("failure") for each in (row, *row.get("runs", ()))) else None
+
+
+def _notes(result: Json, rows: list[list[Cell]]) -> list[str]:
     images = counted(result["images"], "test image")
+    notes = [ROBUST_MEANING] if _ROBUST in _radii(result) else []
     if _seeds(result) == 1:
-        return [f"Accuracy on {images}, from one seed. Another seed may move it by several points."]
-    notes = [
-        f"Accuracy on {images}: the mean of {_seeds(result)} seeds ± the half-width of its 95% t interval."
-    ]
-    if any(isinstance(cell, Estimate) and cell.says_nothing() for row in rows for cell in row):
+        interval = " The 95% interval is over images." if notes else ""
+        return [
+            f"Accuracy on {images}, from one seed. Another seed may move it by several points.{interval}",
+            *notes,
+        ]
+    notes.insert(
+        0, f"Accuracy on {images}: the mean of {_seeds(result)} seeds ± the half-width of its 95% t interval."
+    )
+    if any(isinstance(cell, Estimate) and cell.covers_everything() for row in rows for cell in row):
         notes.append("An interval in brackets covers every possible value, so use more seeds.")
     if _against_first(result):
-        notes.append(
-            "A difference pairs the two candidates seed by seed. If its interval covers 0, it may be luck."
-        )
+        notes.append("Differences are paired by seed. One whose interval includes 0 may be due to chance.")
     return notes
 
 
-def comparison_table(result: Result) -> Table:
+def comparison_table(result: Json) -> Table:
     """For reading. With several seeds, a row for each difference follows the candidates."""
     several = _seeds(result) > 1
     short = several and any(_finished(row) < _seeds(result) for row in result["rows"])
 
-    def cells(row: Result, *, signed: bool = False) -> list[Cell]:
+    def cells(row: Json, *, signed: bool = False) -> list[Cell]:
         return [
-            "failed" if row.get("failure") else estimate(value, interval if several else None, signed=signed)
-            for value, interval in _figures(result, row).values()
+            estimate(value, interval if several or heading == _ROBUST else None, signed=signed)
+            or _missing(row)
+            for heading, (value, interval) in _figures(result, row).items()
         ]
 
     columns = [Column("Model"), *_SIZES]
     columns += [
-        percentages(heading, plus_minus=True, detail=result["radii"].get(heading, ""))
+        percentages(heading, plus_minus=several, detail=_radii(result).get(heading, ""))
         for heading in _figures(result, result["rows"][0])
     ]
     rows: list[list[Cell]] = []
@@ -82,8 +108,8 @@ def comparison_table(result: Result) -> Table:
     return Table([*columns, counts("Seeds")] if short else columns, rows, _notes(result, rows))
 
 
-def comparison_sheet(result: Result) -> Table:
-    """For programs: a row a candidate, and one number a cell."""
+def comparison_sheet(result: Json) -> Table:
+    """For programs: one row per candidate, and one number per cell."""
     rows, differences = result["rows"], _against_first(result)
     columns: list[tuple[Column, list[Cell]]] = [
         (Column("Model"), [row["name"] for row in rows]),
@@ -94,7 +120,7 @@ def comparison_sheet(result: Result) -> Table:
     for heading in figures[0]:
         values = [each[heading][0] for each in figures]
         cells: list[Cell] = [
-            "failed" if row["failure"] else value for row, value in zip(rows, values, strict=True)
+            _missing(row) if value is None else value for row, value in zip(rows, values, strict=True)
         ]
         columns.append((percentages(heading), cells))
 
@@ -115,47 +141,45 @@ def comparison_sheet(result: Result) -> Table:
             gaps = [_figures(result, each)[heading] if each else (None, None) for each in paired]
             columns.append((percentages(f"{heading} difference", missing=""), [gap[0] for gap in gaps]))
             add_interval(f"{heading} difference", [gap[1] for gap in gaps])
-    for name, radius in result["radii"].items():
+    for name, radius in _radii(result).items():
         if radius:
             columns.append((Column(f"{name} radius"), [radius] * len(rows)))
     return Table([column for column, _ in columns], list(zip(*(cells for _, cells in columns), strict=True)))
 
 
-FORMATS: dict[str, tuple[str, Callable[[Result], str]]] = {
+FORMATS: dict[str, tuple[str, Callable[[Json], str]]] = {
     "markdown": (".md", lambda result: formats.markdown(comparison_table(result))),
     "csv": (".csv", lambda result: formats.comma_separated(comparison_sheet(result))),
     "latex": (".tex", lambda result: formats.latex(comparison_table(result))),
 }
-"""Each format's file ending, and its text for a result."""
+"""Each format's file extension, and its text for a result."""
 
 
-def _seed_table(result: Result) -> Table:
-    radii = result["radii"]
-    rows: list[list[Cell]] = [
-        [row["name"], run["seed"], *("failed" if run["failure"] else run["accuracy"].get(a) for a in radii)]
-        for row in result["rows"]
-        for run in row["runs"]
-    ]
+def _seed_table(result: Json) -> Table:
+    radii, rows = _radii(result), list[list[Cell]]()
+    for row in result["rows"]:
+        for run in row["runs"]:
+            figures = {_ROBUST: run.get("worst_case"), **run["accuracy"]}
+            rows.append([row["name"], run["seed"], *(_missing(run) or figures.get(name) for name in radii)])
     columns = [Column("Model"), Column("Seed", "d"), *(percentages(a, detail=radii[a]) for a in radii)]
     return Table(columns, rows, title="Each seed")
 
 
-def comparison_sections(result: Result) -> list[Section]:
-    labels = attack_labels(result["radii"])
-    series = {row["name"]: bars for row in result["rows"] if (bars := bars_of(row, labels))}
+def comparison_sections(result: Json) -> list[Section]:
+    series = {row["name"]: bars for row in result["rows"] if (bars := bars_of(as_evaluation(result, row)))}
     figures = {"comparison": partial(accuracy_bars, series, result.get("chance"))} if series else {}
-    text = [f"The plot's intervals are over {'seeds' if _seeds(result) > 1 else 'the test images'}."]
-    entrants = Table(
+    captions = [f"The plot's intervals are over {'seeds' if _seeds(result) > 1 else 'the test images'}."]
+    candidates = Table(
         [Column("Model"), counts("Parameters"), counts("Cells"), counts("Channels"), Column("Architecture")],
         [
             [row["name"], row["params"], row.get("cells"), row.get("channels"), row["arch"]]
             for row in result["rows"]
         ],
     )
-    details = [entrants.without_empty_columns()]
+    details = [candidates.without_empty_columns()]
     if _seeds(result) > 1:
         details.append(_seed_table(result))
     return [
-        Section("Comparison", text if series else [], [comparison_table(result)], figures),
-        Section("Entrants", tables=details),
+        Section("Comparison", [], [comparison_table(result)], figures, captions if series else []),
+        Section("Candidates", details=details),
     ]

@@ -1,30 +1,46 @@
-"""Chooses what is shown of each kind of result, with or without its run folder."""
+"""Chooses the sections of each kind of result, with or without its run folder."""
 
-from dataclasses import dataclass, field, replace
+import shlex
+from collections.abc import Callable
+from dataclasses import dataclass, field
 
-from robustnas.core.errors import UsageError
 from robustnas.networks.weights import read_tensor_file
-from robustnas.reports.accuracy import accuracy_headlines, accuracy_section
-from robustnas.reports.candidates import candidate_table, operation_figures, operation_table, search_sections
+from robustnas.reports import utilities
+from robustnas.reports.accuracy import accuracy_sections
+from robustnas.reports.candidates import analysis_sections, refinement_sections, search_sections
 from robustnas.reports.classes import class_sections
 from robustnas.reports.comparison import comparison_sections
-from robustnas.reports.diagrams import diagrams_of
+from robustnas.reports.diagrams import architecture_sections
+from robustnas.reports.headline import accuracy_headlines, network_headlines
 from robustnas.reports.merging import merging_sections
-from robustnas.reports.proxies import correlation_sections, score_table
-from robustnas.reports.run import baseline_sections, choice_sections, latency_headline
+from robustnas.reports.proxies import correlation_sections, score_sections
+from robustnas.reports.run import baseline_sections, choice_sections
 from robustnas.reports.searches import read_search
-from robustnas.reports.section import Headline, Result, Section
+from robustnas.reports.section import Headline, Json, Section
 from robustnas.reports.training import training_sections
-from robustnas.reports.transfer import transfer_table
+from robustnas.reports.transfer import transfer_sections
 from robustnas.runs.folder import CHECKPOINT, EXAMPLES, RunFolder
-from robustnas.spaces.base import Skeleton
+
+_SECTIONS: dict[str, Callable[[Json], list[Section]]] = {
+    "analyze": analysis_sections,
+    "compare": comparison_sections,
+    "correlate": correlation_sections,
+    "data": utilities.data_sections,
+    "export": utilities.export_sections,
+    "list": utilities.name_sections,
+    "predict": utilities.prediction_sections,
+    "report": utilities.report_sections,
+    "score": score_sections,
+    "transfer": transfer_sections,
+}
+"""The others, which are run, search, train and evaluate, share their sections and also read their folder."""
 
 
 @dataclass(frozen=True)
 class Contents:
     kind: str
     """The command that made the result."""
-    result: Result = field(default_factory=dict)
+    result: Json = field(default_factory=dict)
     """Empty if the command has not finished."""
     folder: RunFolder | None = None
     """It adds what a result lacks: journals, checkpoints and example images."""
@@ -34,7 +50,7 @@ class Contents:
         return cls(folder.kind, folder.result() or {}, folder)
 
     @property
-    def evaluation(self) -> Result:
+    def evaluation(self) -> Json:
         return self.result if self.kind == "evaluate" else self.result.get("evaluation") or {}
 
     @property
@@ -51,104 +67,59 @@ class Contents:
             return Contents.of(stage)
         return Contents(kind, self.result[kind]) if isinstance(self.result.get(kind), dict) else None
 
-    def headlines(self) -> list[Headline]:
-        result = self.result
-        headlines = accuracy_headlines(self.evaluation) if self.evaluation else []
-        if result.get("params") is not None:
-            macs = f"{result['macs']:,} multiply-accumulates" if result.get("macs") else ""
-            headlines.append(Headline("Parameters", f"{result['params']:,}", macs))
-        if self.kind == "search" and result:
-            headlines.append(Headline("Best score", f"{result['best']['score']:.5g}"))
-            headlines.append(Headline("Its parameters", f"{result['best']['params']:,}"))
-            headlines.append(Headline("Candidates", f"{result['evaluations']:,}"))
-        if result.get("latency"):
-            headlines.append(latency_headline(result["latency"]))
-        return headlines
-
-    def sections(self) -> list[Section]:
-        return [
-            *self._measured(),
-            *choice_sections(self.result),
-            *self._architecture(),
-            *self._search(),
-            *self._training(),
-            *self._tabular(),
-        ]
-
-    def _measured(self) -> list[Section]:
-        sections = []
-        if self.evaluation:
-            sections.append(
-                accuracy_section("Accuracy under attack", self.evaluation, self.result.get("curve"))
-            )
-            sections += baseline_sections(self.result) + class_sections(
-                self.evaluation, self.result.get("class_counts") if self.kind == "run" else None
-            )
-        if isinstance(suite := self.result.get("suite"), dict):
-            sections.append(accuracy_section("The suite", suite))
-        if self.folder and (self.folder.path / EXAMPLES).exists():
-            text = "Each image has the class that the model names for it. A cross marks a wrong one."
-            sections.append(Section("Examples", [text], picture=(self.folder.path / EXAMPLES).read_bytes()))
-        return sections
-
-    def _architecture(self) -> list[Section]:
-        arch = self.result.get("arch") or self.result.get("best", {}).get("arch")
-        if not arch:
-            return []
-        try:
-            figures = diagrams_of(arch, Skeleton(**self.result.get("skeleton") or {}))
-        except UsageError:  # someone else's model, or a plug-in's that is not loaded now
-            figures = {}
-        has_cells = any(name.startswith("cell-") for name in figures)
-        text = ["Each numbered node sums the arrows that reach it."] if has_cells else []
-        return [Section("Architecture", text, figures=figures, code=arch)]
-
-    def _search(self) -> list[Section]:
-        sections = []
-        if not self.result.get("plan") and (search := self.stage("search")):  # a plan shows its own race
-            record = read_search(search.folder) if search.folder else None
-            settings = search.folder.settings if search.folder else None
-            sections += search_sections(search.result, record, settings) + merging_sections(search.result)
-        if rounds := self.result.get("refinement"):
-            tables = [candidate_table(ranking, f"Round {n}") for n, ranking in enumerate(rounds, start=1)]
-            text = "The score is robust validation accuracy after a short training. The better half goes on."
-            sections.append(Section("Refinement", [text], tables))
-        return sections
-
-    def history(self) -> Result:
+    def history(self) -> Json:
         """The training's epochs, also while it is unfinished."""
         training = self.stage("train")
         if training is None:
             return {}
         if not training.result and training.folder and (training.folder.path / CHECKPOINT).exists():
-            stored: Result = read_tensor_file(training.folder.path / CHECKPOINT, "checkpoint")[1]["history"]
+            stored: Json = read_tensor_file(training.folder.path / CHECKPOINT, "checkpoint")[1]["history"]
             return stored
         return training.result
+
+    def headlines(self) -> list[Headline]:
+        return (accuracy_headlines(self.evaluation) if self.evaluation else []) + network_headlines(
+            self.result
+        )
+
+    def files(self) -> list[Headline]:
+        """Where the command left its work, and what to run next."""
+        paths = {"Model": self.result.get("model")} if self.kind in ("run", "train") else {}
+        paths["Report"] = self.result.get("report")
+        if self.kind == "run":
+            paths["Next"] = f"robustnas export {shlex.quote(self.result['out'])} --out model.onnx"
+        return [Headline(label, path) for label, path in paths.items() if path]
+
+    def sections(self) -> list[Section]:
+        if self.kind in _SECTIONS:
+            sections = _SECTIONS[self.kind](self.result) if self.result else []
+        else:
+            sections = [*self._measured(), *choice_sections(self.result), *architecture_sections(self.result)]
+            sections += [*self._search(), *refinement_sections(self.result), *self._training()]
+        shown = {note for section in sections for table in section.tables for note in table.notes}
+        sections.append(Section("", [note for note in self.result.get("notes", ()) if note not in shown]))
+        return [section for section in sections if not section.is_empty()]
+
+    def _measured(self) -> list[Section]:
+        sections = []
+        if self.evaluation:
+            splits = self.result.get("class_counts") if self.kind == "run" else None
+            sections += accuracy_sections(self.evaluation, self.result) + baseline_sections(self.result)
+            sections += class_sections(self.evaluation, splits)
+        if self.folder and (path := self.folder.path / EXAMPLES).exists():
+            caption = "Under each image is the predicted class. A cross marks a wrong prediction."
+            sections.append(Section("Examples", captions=[caption], png=path.read_bytes()))
+        return sections
+
+    def _search(self) -> list[Section]:
+        if self.result.get("plan") or not (search := self.stage("search")):  # a plan shows its own race
+            return []
+        record = read_search(search.folder) if search.folder else None
+        settings = search.folder.settings if search.folder else None
+        sections = search_sections(search.result, record, settings, is_stage=search is not self)
+        return sections + merging_sections(search.result)
 
     def _training(self) -> list[Section]:
         training = self.stage("train")
         recipe = training.folder.settings.get("recipe") if training and training.folder else None
         return training_sections(self.history(), recipe)
-
-    def _tabular(self) -> list[Section]:
-        result = self.result
-        match self.kind if result else None:
-            case "compare":
-                return comparison_sections(result)
-            case "correlate":
-                return correlation_sections(result)
-            case "transfer":
-                return [Section("Transfer", tables=[transfer_table(result)])]
-            case "score":
-                text = "A proxy scores an untrained network, and higher is better."
-                return [Section("Scores", [text], [score_table(result["rows"])])]
-            case "analyze":
-                tables = [
-                    replace(operation_table(uses), title=f"The {kind} cell")
-                    for kind, uses in result["cells"].items()
-                ]
-                text = f"The top {result['top']:,} of {result['candidates']:,} candidates, beside them all."
-                return [
-                    Section("Operations", [text], tables, operation_figures(result["cells"], result["top"]))
-                ]
-        return []

@@ -1,11 +1,12 @@
 """Draws an architecture: its cells as wiring diagrams, or else its stages."""
 
 import itertools
-from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
+from robustnas.core.errors import UsageError
 from robustnas.networks.graph import Graph, Shape
+from robustnas.reports.section import Drawing, Json, Section
 from robustnas.reports.style import BLUE, GREEN, GREY, ORANGE, new_figure, plain
 from robustnas.spaces.base import Skeleton
 from robustnas.spaces.catalogue import graph_of, space_of
@@ -14,7 +15,20 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 
-def diagrams_of(arch: str, skeleton: Skeleton) -> dict[str, Callable[[], "Figure"]]:
+def architecture_sections(result: Json) -> list[Section]:
+    """Of a trained network, or of the best that a search found."""
+    if not (arch := result.get("arch") or result.get("best", {}).get("arch")):
+        return []
+    try:
+        figures = diagrams_of(arch, Skeleton(**result.get("skeleton") or {}))
+    except UsageError:  # someone else's model, or a plug-in's that is not loaded now
+        figures = {}
+    has_cells = any(name.startswith("cell-") for name in figures)
+    captions = ["Each numbered node sums the arrows that reach it."] if has_cells else []
+    return [Section("Architecture", figures=figures, captions=captions, lines=[arch])]
+
+
+def diagrams_of(arch: str, skeleton: Skeleton) -> dict[str, Drawing]:
     """What draws `arch`, by the figure's name."""
     space = space_of(arch)
     cells = space.cells(arch) if space else {}
@@ -48,7 +62,7 @@ def stages_of(graph: Graph) -> list[Stage]:
 
 
 def stage_diagram(graph: Graph) -> "Figure":
-    """A row a stage, from the image down. A box's width follows its channels, and its height its rows."""
+    """One row per stage, from the image down. A box's width follows its channels, and its height its rows."""
     stages = stages_of(graph)
     figure = new_figure(5.2, 0.8 + 0.5 * len(stages))
     axes = figure.add_subplot(xlim=(0, 10), ylim=(len(stages) - 0.5, -1))

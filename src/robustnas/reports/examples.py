@@ -6,13 +6,13 @@ from collections.abc import Mapping
 import numpy as np
 from numpy.typing import NDArray
 
-from robustnas.reports.accuracy import CORRUPTION
+from robustnas.reports.attack_names import CORRUPTION
 from robustnas.reports.style import GREEN, RED, figure_bytes, new_figure, plain
 from robustnas.reports.table import printable
 
 
 def _class_name(classes: list[str], label: int) -> str:
-    """The class's number stands in for a name that the font cannot draw."""
+    """The class's number replaces a name that the font cannot draw."""
     from matplotlib import font_manager
 
     font = font_manager.get_font(font_manager.findfont(font_manager.FontProperties()))

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from robustnas.reports.accuracy import radius_text
-from robustnas.reports.section import Result, Section, counted
+from robustnas.reports.attack_names import radius_text
+from robustnas.reports.section import Json, Section, counted
 from robustnas.reports.style import BLUE, new_axes, new_figure, plain
 from robustnas.reports.table import Column, Table
 
@@ -17,14 +17,14 @@ if TYPE_CHECKING:
 _MOST_NUMBERED = 14
 
 
-def merging_text(search: Result) -> list[str]:
+def _merging_text(search: Json) -> list[str]:
     findings = search["findings"]
     total, kept = len(findings["merging"]["evaluations"]), len(findings["merging"]["groups"])
     if kept == total:
         return [f"None of the {total} evaluations could be merged, so all were run and nothing was saved."]
     text = [
-        f"Evaluations that ranked a first sample of networks alike were merged, which left {kept} of {total} "
-        f"to run. The score is then their weighted sum, which estimates the mean of all {total}."
+        "Evaluations that gave similar rankings of a first sample of networks were merged, which left "
+        f"{kept} of {total} to run. The score is their weighted sum, which estimates the mean of them all."
     ]
     saved = f"That saved {counted(total - kept, 'evaluation')} on every later candidate."
     passes = findings.get("passes_a_candidate")
@@ -37,7 +37,7 @@ def merging_text(search: Result) -> list[str]:
     return [*text, saved]
 
 
-def merging_table(search: Result) -> Table:
+def _merging_table(search: Json) -> Table:
     merging = search["findings"]["merging"]
     settings = dict((search.get("evaluator") or {}).get("attacks", ()))
     rows = [
@@ -49,12 +49,12 @@ def merging_table(search: Result) -> Table:
         ]
         for name, group in merging["groups"].items()
     ]
-    columns = [Column("Evaluation run"), Column("Radius"), Column("Weight", ".3f"), Column("Also stands for")]
+    columns = [Column("Evaluation run"), Column("Radius"), Column("Weight", ".3f"), Column("Merged with")]
     return Table(columns, rows).without_empty_columns()
 
 
-def surrogate_text(search: Result) -> str:
-    text = f"A surrogate chose which offspring to measure. It learnt from the {search['evaluations']:,} "
+def _surrogate_text(search: Json) -> str:
+    text = f"A surrogate chose which offspring to measure. It was fitted to the {search['evaluations']:,} "
     text += "measured at full fidelity"
     if search["low_fidelity"]:
         text += f" and {search['low_fidelity']:,} at low fidelity"
@@ -84,22 +84,20 @@ def _surrogate_fit(pairs: Sequence[Sequence[float]]) -> "Figure":
     return figure
 
 
-def merging_sections(search: Result) -> list[Section]:
+def merging_sections(search: Json) -> list[Section]:
     findings, sections = search.get("findings") or {}, []
     if merging := findings.get("merging"):
-        text = merging_text(search)
         figures = {}
         if any(value is not None for row in merging["correlation"] for value in row):
-            text.append("Kendall's τ is 1 where two evaluations rank the sample alike, and −1 in reverse.")
             figures["attack-correlation"] = partial(
                 _correlation_map, merging["evaluations"], merging["correlation"]
             )
-        sections.append(Section("Merged evaluations", text, [merging_table(search)], figures))
+        caption = "Kendall's τ is 1 if two evaluations rank the sample in the same order, and −1 in reverse."
+        text, table = _merging_text(search), _merging_table(search)
+        sections.append(Section("Merged evaluations", text, [table], figures, [caption] if figures else []))
     if findings.get("surrogate"):
         pairs = [pair for pair in findings["surrogate"] if None not in pair]
-        text, figures = [surrogate_text(search)], {}
-        if len(pairs) > 2:
-            text.append("Each prediction below was made before its candidate was measured.")
-            figures["surrogate-fit"] = partial(_surrogate_fit, pairs)
-        sections.append(Section("Surrogate", text, figures=figures))
+        figures = {"surrogate-fit": partial(_surrogate_fit, pairs)} if len(pairs) > 2 else {}
+        captions = ["Each prediction was made before its candidate was measured."] if figures else []
+        sections.append(Section("Surrogate", [_surrogate_text(search)], [], figures, captions))
     return sections

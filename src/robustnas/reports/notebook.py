@@ -1,4 +1,4 @@
-"""A result object as a notebook wants it: HTML, rows for a data frame, and figures."""
+"""Renders a result object for a notebook: HTML, rows for a data frame, and figures."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -6,11 +6,10 @@ from typing import TYPE_CHECKING, Any
 
 from robustnas.core.errors import UsageError
 from robustnas.core.files import jsonable
-from robustnas.reports.accuracy import radii_of
+from robustnas.reports.attack_names import radii_of
 from robustnas.reports.contents import Contents
 from robustnas.reports.page import Page
-from robustnas.reports.section import Result, Section
-from robustnas.reports.table import Column, Table
+from robustnas.reports.section import Json
 from robustnas.runs.folder import RunFolder
 
 if TYPE_CHECKING:
@@ -19,7 +18,7 @@ if TYPE_CHECKING:
 Record = dict[str, Any]
 _KINDS = {
     "RunResult": "run",
-    "SearchResult": "search",
+    "Ranking": "search",
     "TrainResult": "train",
     "Evaluation": "evaluate",
     "TransferResult": "transfer",
@@ -28,8 +27,10 @@ _KINDS = {
     "ScoreResult": "score",
     "Analysis": "analyze",
     "PredictResult": "predict",
+    "ExportResult": "export",
+    "DataSummary": "data",
+    "ReportResult": "report",
 }
-_MOST_ROWS_SHOWN = 50
 
 
 def _kind(result: object) -> str:
@@ -51,15 +52,8 @@ def _contents(result: object) -> Contents:
 
 def html(result: object) -> str:
     contents = _contents(result)
-    if not (sections := contents.sections()):
-        records = rows(result)
-        keys = list(dict.fromkeys(key for record in records for key in record))
-        table = Table([Column(key) for key in keys], [[each.get(key) for key in keys] for each in records])
-        sections = [Section("Values", tables=[table])]
-    sections = [section.shortened(_MOST_ROWS_SHOWN) for section in sections]
-    return Page(
-        type(result).__name__, contents.kind, contents.headlines(), contents.warnings, sections
-    ).fragment()
+    title = type(result).__name__
+    return Page(title, contents.kind, contents.headlines(), contents.warnings, contents.sections()).fragment()
 
 
 def plots(result: object) -> dict[str, "Figure"]:
@@ -68,7 +62,7 @@ def plots(result: object) -> dict[str, "Figure"]:
     }
 
 
-def _scalars(values: Result) -> Record:
+def _scalars(values: Json) -> Record:
     return {key: value for key, value in values.items() if not isinstance(value, dict | list)}
 
 
@@ -77,7 +71,7 @@ def _ends(interval: Any, prefix: str = "") -> Record:
     return {f"{prefix}low": low, f"{prefix}high": high}
 
 
-def _attack_rows(evaluation: Result) -> Iterator[Record]:
+def _attack_rows(evaluation: Json) -> Iterator[Record]:
     radii = radii_of(evaluation)
     for name, value in evaluation["accuracy"].items():
         yield {
@@ -91,7 +85,7 @@ def _attack_rows(evaluation: Result) -> Iterator[Record]:
         }
 
 
-def _comparison_rows(result: Result) -> Iterator[Record]:
+def _comparison_rows(result: Json) -> Iterator[Record]:
     for row in result["rows"]:
         record = _scalars(row)
         for name in result["radii"]:
@@ -99,7 +93,7 @@ def _comparison_rows(result: Result) -> Iterator[Record]:
         yield record
 
 
-def _agreement_rows(result: Result) -> Iterator[Record]:
+def _agreement_rows(result: Json) -> Iterator[Record]:
     for target, proxies in result["targets"].items():
         for proxy, found in proxies.items():
             ends = _ends(found["kendall_interval"], "kendall_") | _ends(

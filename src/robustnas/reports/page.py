@@ -1,4 +1,4 @@
-"""Puts sections into one self-contained HTML page, or into a fragment for a notebook."""
+"""Renders sections as one self-contained HTML page, or as a fragment for a notebook."""
 
 import base64
 import json
@@ -69,8 +69,8 @@ def _environment() -> jinja2.Environment:
     )
     environment.filters |= {
         "svg": _svg_address,
-        "png": lambda picture: _data_address(picture, "image/png"),
-        "png_width": lambda picture: int.from_bytes(picture[16:20]),
+        "png": lambda png: _data_address(png, "image/png"),
+        "png_width": lambda png: int.from_bytes(png[16:20]),
         "printable": printable,
         "json": lambda value: json.dumps(value, indent=1, ensure_ascii=False),
     }

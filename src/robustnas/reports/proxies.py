@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from robustnas.core.records import average_ranks
-from robustnas.reports.section import Drawing, Result, Section, counted
+from robustnas.reports.section import Drawing, Json, Section, counted
 from robustnas.reports.style import BLUE, new_axes, plain
 from robustnas.reports.table import Cell, Column, Table, counts, estimate
 
@@ -24,9 +24,10 @@ _MEANINGS = {
 }
 
 
-def score_table(rows: Sequence[Result]) -> Table:
+def score_sections(result: Json) -> list[Section]:
+    rows = result["rows"]
     scores = [Column(proxy, ".7g", missing="failed") for proxy in rows[0]["scores"]]
-    return Table(
+    table = Table(
         [*scores, counts("Params"), Column("Architecture")],
         [[*row["scores"].values(), row["params"], row["arch"]] for row in rows],
         [
@@ -35,9 +36,11 @@ def score_table(rows: Sequence[Result]) -> Table:
             for proxy, cause in row["failures"].items()
         ],
     )
+    caption = "A proxy scores an untrained network, and higher is better."
+    return [Section("Scores", tables=[table], captions=[caption])]
 
 
-def agreement_table(proxies: Mapping[str, Result]) -> Table:
+def agreement_table(proxies: Mapping[str, Json]) -> Table:
     statistics = {
         "kendall": "Kendall τ",
         "kendall_deviation": "τ, SD of seeds",
@@ -71,19 +74,15 @@ def _rank_scatter(
     return figure
 
 
-def correlation_heading(result: Result) -> str:
-    seeds = len(result.get("seeds") or [0])
-    return counted(result["n"], "network") + (f" and {seeds} seeds" if seeds > 1 else "")
-
-
-def correlation_sections(result: Result) -> list[Section]:
-    sections, text = [], f"On {correlation_heading(result)}."
-    if len(result.get("seeds") or ()) > 1:
-        text += " The plots show the first seed."
+def correlation_sections(result: Json) -> list[Section]:
+    sections, seeds = [], len(result.get("seeds") or [0])
+    sample = counted(result["n"], "network") + (f" and {seeds} seeds" if seeds > 1 else "")
+    captions = ["The plots show the first seed."] if seeds > 1 else []
     for number, (target, proxies) in enumerate(result["targets"].items(), start=1):
         values, figures = result["points"]["targets"][target], dict[str, Drawing]()
         for index, (proxy, scores) in enumerate(result["points"]["scores"].items(), start=1):
             if len(set(scores)) > 1 and len(set(values)) > 1 and scores != values:
                 figures[f"scatter-{number}-{index}"] = partial(_rank_scatter, scores, values, proxy, target)
-        sections.append(Section(f"Against {target}", [text], [agreement_table(proxies)], figures))
+        text = f"Rank correlation with {target}, on {sample}."
+        sections.append(Section(f"Against {target}", [text], [agreement_table(proxies)], figures, captions))
     return sections

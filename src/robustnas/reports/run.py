@@ -1,27 +1,15 @@
-"""What `run` says about its model beyond accuracy: its speed, how it was chosen, and the baseline."""
+"""How `run` chose its model, and how the model compares with the baseline."""
 
-from robustnas.reports.accuracy import radii_of
-from robustnas.reports.section import Headline, Result, Section, counted
+from robustnas.reports.accuracy import short_threat
+from robustnas.reports.attack_names import radii_of
+from robustnas.reports.headline import ROBUST, robust_accuracy
+from robustnas.reports.section import Json, Section, counted
 from robustnas.reports.table import Cell, Column, Table, counts, estimate, percentages
 
-_EVERY_ATTACK = "robust"
 _Z = 1.96
 
 
-def _where(latency: Result) -> str:
-    return f"an image on {latency['device']}, with {counted(latency['threads'], 'thread')}"
-
-
-def latency_text(latency: Result) -> str:
-    limit = "" if latency.get("limit_ms") is None else f" (the limit is {latency['limit_ms']:g} ms)"
-    return f"{latency['ms']:.3g} ms {_where(latency)}{limit}"
-
-
-def latency_headline(latency: Result) -> Headline:
-    return Headline("Latency", f"{latency['ms']:.3g} ms", _where(latency))
-
-
-def plan_text(run: Result) -> list[str]:
+def _plan_text(run: Json) -> list[str]:
     plan = run["plan"]
     machine = f"{plan['device']} with {counted(plan['threads'], 'thread')}"
     if plan["minutes"] is None:
@@ -32,17 +20,21 @@ def plan_text(run: Result) -> list[str]:
         text.append(plan["sizing"])
     if plan.get("race_seconds"):
         text.append(f"Each candidate had {plan['race_seconds']:.3g} s in the race.")
+    if plan.get("mirroring"):
+        text.append(f"Mirroring of training images is {plan['mirroring']}")
     if run.get("images_seen") and run.get("training_seconds"):
-        text.append(f"The winner saw {run['images_seen']:,} images in {run['training_seconds']:,.0f} s.")
+        text.append(
+            f"The winner was trained on {run['images_seen']:,} images in {run['training_seconds']:,.0f} s."
+        )
     return text
 
 
-def race_table(run: Result) -> Table:
+def _race_table(run: Json) -> Table:
     """The planned networks, with the figures of those that were raced."""
     raced = {each["arch"]: each for each in run["search"]["top"]}
-    entrants, rows = run["plan"]["entrants"], []
-    for number, entrant in enumerate(entrants):
-        candidate = raced.get(entrant["arch"], {})
+    networks, rows = run["plan"]["entrants"], []
+    for number, network in enumerate(networks):
+        candidate = raced.get(network["arch"], {})
         metrics, lead = candidate.get("metrics", {}), None
         if number and metrics.get("lead") is not None:
             margin = _Z * metrics["lead_error"]
@@ -50,10 +42,10 @@ def race_table(run: Result) -> Table:
                 metrics["lead"], (metrics["lead"] - margin, metrics["lead"] + margin), signed=True
             )
         row: list[Cell] = [
-            entrant["name"] + (" (chosen)" if entrant["arch"] == run["arch"] else ""),
-            entrant["params"],
-            "×".join(map(str, entrant["resolution"])),
-            entrant["images_a_second"],
+            network["name"] + (" (chosen)" if network["arch"] == run["arch"] else ""),
+            network["params"],
+            "×".join(map(str, network["resolution"])),
+            network["images_a_second"],
             "failed" if candidate.get("failure") else metrics.get("clean"),
             metrics.get("robust"),
             lead,
@@ -65,50 +57,45 @@ def race_table(run: Result) -> Table:
     if run["search"]["evaluations"]:
         notes.append(
             "Clean and Robust are balanced accuracies on validation images, at the end of the race. Lead is "
-            f"the race's score minus that of {entrants[0]['name']}, with its 95% interval."
+            f"the race's score minus that of {networks[0]['name']}, with its 95% interval."
         )
     return Table(columns, rows, notes).without_empty_columns()
 
 
-def baseline_text(run: Result) -> str:
-    baseline = run["baseline"]
-    low, high = baseline["difference"][_EVERY_ATTACK]["interval"]
-    if low > 0:
-        verdict = "is more robust than the baseline"
-    elif high < 0:
-        verdict = "is less robust than the baseline"
-    else:
-        verdict = "is not shown to be more or less robust than the baseline"
-    return (
-        f"The model {verdict}: small-resnet with {baseline['params']:,} parameters, "
+def _verdict(run: Json) -> str:
+    if not robust_accuracy(run["evaluation"]):
+        return "has no robust accuracy to compare with the baseline's"
+    low, high = run["baseline"]["difference"]["robust"]["interval"]
+    relation = "more" if low > 0 else "less" if high < 0 else "not shown to be more or less"
+    return f"is {relation} robust than the baseline"
+
+
+def baseline_sections(run: Json) -> list[Section]:
+    if not (baseline := run.get("baseline")):
+        return []
+    evaluation, rows = run["evaluation"], list[list[Cell]]()
+    gaps = {
+        name: estimate(gap["difference"], gap["interval"], signed=True)
+        for name, gap in baseline["difference"].items()
+    }
+    if robust := robust_accuracy(evaluation):
+        theirs = robust.value - baseline["difference"]["robust"]["difference"]
+        rows.append([ROBUST, short_threat(evaluation), robust.value, theirs, gaps["robust"]])
+    for name, radius in radii_of(evaluation).items():
+        if name in gaps:
+            rows.append([name, radius, run["accuracy"][name], baseline["accuracy"][name], gaps[name]])
+    columns = [Column("Attack"), Column("Radius"), *map(percentages, ("Model", "Baseline", "Difference"))]
+    text = (
+        f"The model {_verdict(run)}. The baseline is small-resnet with {baseline['params']:,} parameters, "
         f"trained for {baseline['training_seconds']:,.0f} s "
         f"against the model's {run['training_seconds']:,.0f} s."
     )
+    note = "Differences are paired by image. Their 95% intervals leave out the variation between seeds."
+    return [Section("Against the baseline", [text], [Table(columns, rows, [note])])]
 
 
-def baseline_table(run: Result) -> Table:
-    baseline, radii, rows = run["baseline"], radii_of(run["evaluation"]), []
-    for name, gap in baseline["difference"].items():
-        if name == _EVERY_ATTACK:
-            ours = run["evaluation"]["worst_case"]
-            name, theirs = "worst case", ours - gap["difference"]
-        else:
-            ours, theirs = run["accuracy"][name], baseline["accuracy"][name]
-        difference = estimate(gap["difference"], gap["interval"], signed=True)
-        rows.append([name, radii.get(name, ""), ours, theirs, difference])
-    columns = [Column("Attack"), Column("Radius"), *map(percentages, ("Model", "Baseline", "Difference"))]
-    note = "Differences pair the two image by image. Their 95% intervals do not cover the luck of training."
-    return Table(columns, rows, [note])
-
-
-def baseline_sections(run: Result) -> list[Section]:
-    if not run.get("baseline"):
-        return []
-    return [Section("Against the baseline", [baseline_text(run)], [baseline_table(run)])]
-
-
-def choice_sections(run: Result) -> list[Section]:
+def choice_sections(run: Json) -> list[Section]:
     text = [run["choice"]] if run.get("choice") else []
     if run.get("plan"):
-        return [Section("How it was chosen", [*text, " ".join(plan_text(run))], [race_table(run)])]
-    return [Section("How it was chosen", text)] if text else []
+        return [Section("How it was chosen", [*text, " ".join(_plan_text(run))], [_race_table(run)])]
+    return [Section("How it was chosen", text)]

@@ -8,11 +8,11 @@ from robustnas.data.dataset import Split, by_class
 from robustnas.reports.style import figure_bytes, new_figure, plain
 
 _COLUMNS, _MOST_ROWS = 10, 40
-_INCHES_A_PICTURE = 0.7
+_INCHES_PER_IMAGE = 0.7
 
 
 def sample_sheet(split: Split, classes: list[str], kind: str) -> bytes:
-    """Of many classes, an evenly spaced choice is shown. Beyond grey and colour, the first channel is."""
+    """Shows an evenly spaced subset of many classes, and the first channel unless there are three."""
     groups = by_class(split.labels, np.arange(len(split)))
     shown = groups[:: -(-len(groups) // _MOST_ROWS)]
     channels, height, width = split.image_shape
@@ -21,7 +21,7 @@ def sample_sheet(split: Split, classes: list[str], kind: str) -> bytes:
     for row, members in enumerate(shown):
         for column, image in enumerate(split.subset(members[:_COLUMNS]).pixels()):
             tiles[row, :height, column, :width] = image if channels == 3 else image[..., :1]
-    figure = new_figure(2 + _INCHES_A_PICTURE * _COLUMNS, 0.5 + _INCHES_A_PICTURE * len(shown))
+    figure = new_figure(2 + _INCHES_PER_IMAGE * _COLUMNS, 0.5 + _INCHES_PER_IMAGE * len(shown))
     axes = figure.subplots()
     axes.imshow(tiles.reshape(len(shown) * (height + gap), -1, 3), interpolation="nearest")
     labels = [int(split.labels[members[0]]) for members in shown]

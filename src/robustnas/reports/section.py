@@ -1,7 +1,7 @@
-"""One subject of a result, which a page, a notebook and a terminal each show in their own way."""
+"""The parts of a result, which a page, a notebook and a terminal each render in their own way."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from robustnas.reports.table import Table
@@ -9,8 +9,8 @@ from robustnas.reports.table import Table
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-Result = Mapping[str, Any]
-"""A result as JSON. One that an earlier release stored lacks the newer keys."""
+Json = Mapping[str, Any]
+"""A result, or a part of one, as JSON holds it."""
 Drawing = Callable[[], "Figure"]
 """A figure is drawn only if it is shown, as most commands show none."""
 
@@ -22,11 +22,16 @@ class Section:
     """Paragraphs."""
     tables: Sequence[Table] = ()
     figures: Mapping[str, Drawing] = field(default_factory=dict)
-    code: str = ""
-    picture: bytes = b""
+    captions: Sequence[str] = ()
+    """Paragraphs that explain the figures, which only a page shows."""
+    details: Sequence[Table] = ()
+    """Further tables, which a terminal leaves out."""
+    lines: Sequence[str] = ()
+    """Text that is never wrapped, so that an architecture or a path can be copied whole."""
+    png: bytes = b""
 
-    def shortened(self, most_rows: int) -> "Section":
-        return replace(self, tables=[table.shortened(most_rows) for table in self.tables])
+    def is_empty(self) -> bool:
+        return not (self.text or self.tables or self.figures or self.details or self.lines or self.png)
 
 
 @dataclass(frozen=True)

@@ -6,75 +6,80 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from robustnas.reports.accuracy import (
-    accuracy_bars,
-    attack_kind,
-    attack_label,
-    radii_of,
-    radius_curves,
-    radius_families,
-)
+from robustnas.reports.accuracy import accuracy_bars, radius_curves, radius_families, robust_bar, short_threat
+from robustnas.reports.attack_names import attack_kind, attack_label, radii_of
 from robustnas.reports.candidates import progress_plot, score_text
+from robustnas.reports.comparison import as_evaluation
 from robustnas.reports.contents import Contents
+from robustnas.reports.headline import ROBUST_MEANING, robust_accuracy, why_no_robust_accuracy
 from robustnas.reports.proxies import agreement_table
 from robustnas.reports.searches import read_search
-from robustnas.reports.section import Drawing, Result, Section
-from robustnas.reports.table import Cell, Column, Table, counts, estimate, percentages
+from robustnas.reports.section import Drawing, Json, Section
+from robustnas.reports.table import Cell, Column, Estimate, Table, counts, percentages
 from robustnas.reports.training import validation_curves, validation_plot
 
 Folders = Mapping[str, Contents]
 _LONGEST_SETTING = 200
 
 
-def _models(folders: Folders) -> Iterator[tuple[str, Result, list[Result]]]:
-    """Each measured model's name, its result and its evaluations. `compare` gives one a candidate."""
+def _models(folders: Folders) -> Iterator[tuple[str, Json, list[Json]]]:
+    """Each measured model's name, its result and its evaluations. `compare` gives one per candidate."""
     for name, contents in folders.items():
         result = contents.result
         if contents.evaluation:
             yield name, result, [contents.evaluation, *filter(None, [result.get("suite")])]
         elif contents.kind == "compare" and contents.folder and result:
-            shared = {"images": result["images"], "settings": dict(contents.folder.settings["attacks"])}
+            settings = dict(contents.folder.settings["attacks"])
             for row in result["rows"]:
                 if not row["failure"]:
-                    yield f"{name}: {row['name']}", row, [{**row, **shared, "budgets": result["radii"]}]
+                    yield (
+                        f"{name}: {row['name']}",
+                        row,
+                        [{**as_evaluation(result, row), "settings": settings}],
+                    )
 
 
 def _accuracy(folders: Folders) -> Iterator[Section]:
     """One column for each distinct attack: `pgd-linf` may be at another radius in each folder."""
     attacks: dict[str, tuple[str, str]] = {}
-    rows: list[tuple[list[Cell], dict[str, tuple[float, Any]]]] = []
+    rows: list[tuple[list[Cell], dict[str, Estimate]]] = []
+    series: dict[str, dict[str, Estimate]] = {}
+    notes = ["Intervals are 95%: over seeds for a comparison of several seeds, and otherwise over images."]
     for name, result, evaluations in _models(folders):
-        measured: dict[str, tuple[float, Any]] = {}
+        measured: dict[str, Estimate] = {}
         for evaluation in evaluations:
             radii = radii_of(evaluation)
             for attack, value in evaluation["accuracy"].items():
                 if value is not None:
                     key = json.dumps([attack_kind(attack), evaluation["settings"][attack]], sort_keys=True)
                     attacks.setdefault(key, (attack, radii[attack]))
-                    measured.setdefault(key, (value, evaluation["intervals"].get(attack)))
+                    measured.setdefault(key, Estimate(value, evaluation["intervals"].get(attack)))
+        main = evaluations[0]
+        robust: list[Cell] = [None, None]
+        if figure := robust_accuracy(main):
+            robust = [figure, short_threat(main)]
+            notes.append(ROBUST_MEANING)
+        elif reason := why_no_robust_accuracy(main):
+            robust = ["unknown", None]
+            notes.append(f"{name} has no robust accuracy: {reason}.")
         rows.append(
-            ([name, result.get("params"), result.get("latency_ms"), evaluations[0]["images"]], measured)
+            ([name, *robust, result.get("params"), result.get("latency_ms"), main["images"]], measured)
         )
+        if measured:
+            series[name] = robust_bar(main) | {attack_label(*attacks[k]): v for k, v in measured.items()}
     if not attacks:
         return
-    columns = [Column("Folder"), counts("Parameters"), Column("Latency (ms)", ".3g"), counts("Images")]
+    columns = [Column("Folder"), percentages("Robust", missing=""), Column("Radius"), counts("Parameters")]
+    columns += [Column("Latency (ms)", ".3g"), counts("Images")]
     columns += [percentages(attack, missing="", detail=radius) for attack, radius in attacks.values()]
-    cells = [
-        [*start, *(estimate(*measured[key]) if key in measured else None for key in attacks)]
-        for start, measured in rows
-    ]
-    note = "Intervals are 95%: over seeds for a comparison of several seeds, and otherwise over images."
-    series = {
-        str(start[0]): {attack_label(*attacks[key]): figure for key, figure in measured.items()}
-        for start, measured in rows
-        if measured
-    }
+    cells = [[*start, *map(measured.get, attacks)] for start, measured in rows]
+    table = Table(columns, cells, list(dict.fromkeys(notes))).without_empty_columns()
     figures: dict[str, Drawing] = {"accuracy": partial(accuracy_bars, series)}
     curves = {n: c.result.get("curve") or c.evaluation for n, c in folders.items() if c.evaluation}
     families = dict.fromkeys(family for curve in curves.values() for family in radius_families(curve))
     for number, family in enumerate(families, start=1):
         figures[f"accuracy-against-eps-{number}"] = partial(radius_curves, family, curves)
-    yield Section("Accuracy", [], [Table(columns, cells, [note]).without_empty_columns()], figures)
+    yield Section("Accuracy", [], [table], figures)
 
 
 def _training(folders: Folders) -> Iterator[Section]:
@@ -117,7 +122,7 @@ def _searches(folders: Folders) -> Iterator[Section]:
 
 
 def _correlations(folders: Folders) -> Iterator[Section]:
-    targets: dict[str, dict[str, Result]] = {}
+    targets: dict[str, dict[str, Json]] = {}
     for name, contents in folders.items():
         if contents.kind == "correlate" and contents.result:
             for target, proxies in contents.result["targets"].items():

@@ -1,7 +1,7 @@
 """A table of numbers, which become text only when it is shown."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from rich.cells import cell_len
 
@@ -15,7 +15,7 @@ class Estimate:
     signed: bool = False
     """Whether it is a difference, which shows its sign."""
 
-    def says_nothing(self) -> bool:
+    def covers_everything(self) -> bool:
         """Whether a share's interval covers all that is possible. Cut at both ends, it has lost its width."""
         return self.interval is not None and self.interval[0] <= -self.signed and self.interval[1] >= 1
 
@@ -55,7 +55,7 @@ class Column:
         if cell.interval is None:
             return value, ""
         low, high = cell.interval
-        if self.plus_minus and not cell.says_nothing():
+        if self.plus_minus and not cell.covers_everything():
             return value, f"± {self.number(max(cell.value - low, high - cell.value))}"
         return value, f"({self.number(low, sign)} to {self.number(high, sign)})"
 
@@ -84,17 +84,19 @@ class Table:
     notes: Sequence[str] = field(default_factory=list)
     """Sentences that define its terms. They go wherever it goes."""
     title: str = ""
+    is_listing: bool = False
+    """If so, a terminal prints no headings, so that each line is one record."""
 
     def without_empty_columns(self) -> "Table":
         kept = [n for n in range(len(self.columns)) if any(row[n] not in (None, "") for row in self.rows)]
         rows = [[row[n] for n in kept] for row in self.rows]
-        return Table([self.columns[n] for n in kept], rows, self.notes, self.title)
+        return replace(self, columns=[self.columns[n] for n in kept], rows=rows)
 
     def shortened(self, most_rows: int) -> "Table":
         if len(self.rows) <= most_rows:
             return self
         notes = [f"The first {most_rows} of {len(self.rows):,} rows.", *self.notes]
-        return Table(self.columns, self.rows[:most_rows], notes, self.title)
+        return replace(self, rows=self.rows[:most_rows], notes=notes)
 
     def header(self) -> list[list[str]]:
         """The headings, then their details if there are any."""
@@ -113,7 +115,7 @@ class Table:
 
     def lines(self) -> list[str]:
         """Aligned for a terminal. Nothing is cut or wrapped, so an architecture can be copied whole."""
-        header, columns = self.header(), []
+        header, columns = [] if self.is_listing else self.header(), []
         for number, column in enumerate(self.columns):
             parts = [column.parts(row[number]) for row in self.rows]
             texts = [printable(text) for text, _ in parts]

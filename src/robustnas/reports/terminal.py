@@ -1,124 +1,57 @@
-"""The lines that commands print. Each function takes a result as JSON."""
+"""Renders a result as the lines that its command prints."""
 
 import textwrap
-from collections.abc import Iterable
+from collections.abc import Iterator, Sequence
 
-from robustnas.reports.accuracy import accuracy_table
-from robustnas.reports.candidates import candidate_table, operation_table, outcome_text, score_text
-from robustnas.reports.classes import (
-    FEW_CLASSES,
-    chance_text,
-    class_table,
-    commonest_mistakes,
-    confusion_table,
-)
-from robustnas.reports.merging import merging_table, merging_text, surrogate_text
-from robustnas.reports.proxies import agreement_table, correlation_heading, score_table
-from robustnas.reports.run import baseline_table, baseline_text, latency_text, plan_text, race_table
-from robustnas.reports.section import Result
-from robustnas.reports.table import Table, printable
-from robustnas.reports.transfer import transfer_table
+from robustnas.reports.contents import Contents
+from robustnas.reports.section import Headline, Section
+from robustnas.reports.table import printable
 
-_WIDTH, _WEAKEST_CLASSES = 100, 10
+_WIDTH = 100
 
 
-def wrapped(sentences: Iterable[str]) -> list[str]:
-    text = printable(" ".join(sentences))
-    return textwrap.wrap(text, _WIDTH, break_on_hyphens=False, break_long_words=False)
+def terminal_text(contents: Contents) -> str:
+    """The headlines come after the sections, where a terminal leaves them in view."""
+    sections = [each for each in contents.sections() if each.text or each.tables or each.lines]
+    has_titles, noted = sum(bool(each.title) for each in sections) > 1, set[str]()
+    blocks = [list(_section_lines(section, has_titles, noted)) for section in sections]
+    blocks += [_headline_lines(contents.headlines()), _headline_lines(contents.files())]
+    return "\n\n".join("\n".join(block) for block in blocks if block)
 
 
-def table_lines(table: Table) -> list[str]:
-    title = [f"{table.title}:"] if table.title else []
-    return [*title, *table.lines(), *wrapped(table.notes)]
+def _section_lines(section: Section, has_title: bool, noted: set[str]) -> Iterator[str]:
+    """`noted` has the notes that earlier tables have printed."""
+    if has_title and section.title:
+        yield f"== {printable(section.title)}"
+    for paragraph in section.text:
+        yield from _wrapped(paragraph)
+    yield from section.lines
+    for number, table in enumerate(section.tables):
+        if number or section.lines or (section.text and table.title):
+            yield ""
+        if table.title:
+            yield f"{printable(table.title)}:"
+        yield from table.lines()
+        for note in table.notes:
+            yield from () if note in noted else _wrapped(note)
+        noted.update(table.notes)
 
 
-def network_lines(result: Result) -> list[str]:
-    size = f"{result['params']:,} parameters"
-    if result.get("macs") is not None:
-        size += f", {result['macs']:,} multiply-accumulates (MACs) an image"
-    lines = [f"Architecture  {result['arch']}", f"Size          {size}"]
-    if result.get("latency"):
-        lines.append(f"Latency       {latency_text(result['latency'])}")
-    return [*lines, ""]
-
-
-def accuracy_lines(evaluation: Result) -> list[str]:
-    notes = (line for note in evaluation["notes"] for line in wrapped([note]))
-    return [*table_lines(accuracy_table(evaluation)), *notes]
-
-
-def class_lines(evaluation: Result, splits: Result | None = None) -> list[str]:
-    """Every class and the whole confusion matrix if they are few, and otherwise the worst of each."""
-    if not evaluation.get("per_class"):
-        return []
-    few = len(evaluation["classes"]) <= FEW_CLASSES
-    lines = ["", *table_lines(class_table(evaluation, splits, None if few else _WEAKEST_CLASSES))]
-    lines += wrapped([chance_text(evaluation)])
-    if evaluation.get("confusion"):
-        table = confusion_table(evaluation) if few else commonest_mistakes(evaluation)
-        if table.rows:
-            lines += ["", *table_lines(table)]
+def _headline_lines(headlines: Sequence[Headline]) -> list[str]:
+    labels = max((len(each.label) for each in headlines), default=0)
+    values, lines = max((len(each.value) for each in headlines), default=0), []
+    for each in headlines:
+        start = f"{each.label:<{labels}}  {each.value}"
+        lines += _wrapped(each.detail, start.ljust(labels + values + 4)) or [start]
     return lines
 
 
-def evaluation_lines(evaluation: Result) -> list[str]:
-    return [*accuracy_lines(evaluation), *class_lines(evaluation)]
-
-
-def search_explanation(search: Result) -> list[str]:
-    """What the score means, what the search cost, and what ES-CRNA-ME merged and saved."""
-    lines, findings = wrapped([outcome_text(search)]), search.get("findings") or {}
-    if search.get("evaluator"):
-        lines += wrapped([score_text(search["evaluator"])])
-    if findings.get("merging"):
-        lines += ["", *wrapped(merging_text(search)), *table_lines(merging_table(search))]
-    if findings.get("surrogate"):
-        lines += ["", *wrapped([surrogate_text(search)])]
-    return lines
-
-
-def search_lines(search: Result) -> list[str]:
-    return [*table_lines(candidate_table(search["top"])), "", *search_explanation(search)]
-
-
-def run_lines(result: Result) -> list[str]:
-    """The accuracy comes last, where a terminal leaves it in view."""
-    lines = wrapped([result.get("choice") or ""])
-    if result.get("plan"):
-        lines += [*wrapped(plan_text(result)), *table_lines(race_table(result))]
-    else:
-        lines += search_explanation(result["search"])
-    lines += [*class_lines(result["evaluation"], result.get("class_counts")), "", *network_lines(result)]
-    lines += accuracy_lines(result["evaluation"])
-    if result.get("suite"):
-        lines += ["", *accuracy_lines(result["suite"])]
-    if result.get("baseline"):
-        lines += ["", *wrapped([baseline_text(result)]), *table_lines(baseline_table(result))]
-    return lines
-
-
-def transfer_lines(result: Result) -> list[str]:
-    return table_lines(transfer_table(result))
-
-
-def score_lines(result: Result) -> list[str]:
-    table = score_table(result["rows"])
-    return [*table.lines(), *table.notes]
-
-
-def analysis_lines(result: Result) -> list[str]:
-    lines = []
-    for kind, operations in result["cells"].items():
-        lines.append(f"The {kind} cell, in the top {result['top']} of {result['candidates']}:")
-        lines += [*table_lines(operation_table(operations)), ""]
-    return lines
-
-
-def correlation_lines(result: Result) -> list[str]:
-    lines: list[str] = []
-    notes: list[str] = []
-    for target, proxies in result["targets"].items():
-        table = agreement_table(proxies)
-        lines += [f"Against {printable(target)}, on {correlation_heading(result)}:", *table.lines(), ""]
-        notes += table.notes
-    return lines + wrapped(dict.fromkeys(notes))
+def _wrapped(text: str, start: str = "") -> list[str]:
+    return textwrap.wrap(
+        printable(text),
+        _WIDTH,
+        initial_indent=start,
+        subsequent_indent=" " * len(start),
+        break_on_hyphens=False,
+        break_long_words=False,
+    )

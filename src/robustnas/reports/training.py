@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import TYPE_CHECKING
 
-from robustnas.reports.section import Drawing, Result, Section
+from robustnas.reports.section import Drawing, Json, Section
 from robustnas.reports.style import BLUE, GREY, legend_above, new_axes, plain, series_colour
 
 if TYPE_CHECKING:
@@ -14,14 +14,14 @@ Curve = Mapping[int, float]
 """Accuracy by epoch."""
 
 
-def _loss_plot(epochs: Sequence[Result]) -> "Figure":
+def _loss_plot(epochs: Sequence[Json]) -> "Figure":
     figure, axes = new_axes("Epoch", "Training loss")
     axes.plot([epoch["epoch"] for epoch in epochs], [epoch["loss"] for epoch in epochs], ".-", color=BLUE)
     axes.locator_params(axis="x", integer=True)
     return figure
 
 
-def validation_curves(epochs: Sequence[Result]) -> dict[str, Curve]:
+def validation_curves(epochs: Sequence[Json]) -> dict[str, Curve]:
     """By attack. A recipe may validate only some epochs, or change its attacks on the way."""
     curves: dict[str, dict[int, float]] = {}
     for epoch in epochs:
@@ -44,11 +44,11 @@ def validation_plot(curves: Mapping[str, Curve], kept: int | None = None, attack
     return figure
 
 
-def training_sections(history: Result, recipe: Result | None = None) -> list[Section]:
+def training_sections(history: Json, recipe: Json | None = None) -> list[Section]:
     """`history` has `epochs` and `best_epoch`, as a checkpoint and the result of `train` do."""
     if not (epochs := history.get("epochs")):
         return []
-    text = f"Epoch {history['best_epoch']} of {len(epochs)} is kept."
+    text = f"Epoch {history['best_epoch']} of {len(epochs)} was kept."
     if recipe:
         radius = "" if recipe["objective"] == "standard" else f", at l∞ {255 * recipe['eps']:g}/255"
         text = f"The {recipe['objective']} objective{radius}. {text}"

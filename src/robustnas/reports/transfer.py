@@ -1,11 +1,12 @@
 """Accuracy on images that were attacked on another model."""
 
-from robustnas.reports.accuracy import attack_label, images_text, radius_text
-from robustnas.reports.section import Result
+from robustnas.reports.accuracy import images_text
+from robustnas.reports.attack_names import attack_label, radius_text
+from robustnas.reports.section import Json, Section
 from robustnas.reports.table import Cell, Column, Table, estimate, percentages
 
 
-def transfer_table(result: Result) -> Table:
+def transfer_sections(result: Json) -> list[Section]:
     accuracy, attack = result["accuracy"], result["attack"]
     targets = list(result["clean"])
     rows: list[list[Cell]] = [
@@ -18,4 +19,4 @@ def transfer_table(result: Result) -> Table:
         f"Each column's accuracy on {images_text(result)} attacked on each row's model by {label}, with 95% "
         "intervals. The diagonal is the white-box attack."
     )
-    return Table([Column("Source"), *map(percentages, targets)], rows, [note])
+    return [Section("Transfer", tables=[Table([Column("Source"), *map(percentages, targets)], rows, [note])])]

@@ -1,1 +1,0 @@
-"""What each command prints. A module is named as its options' is, and has `summary(result)`."""
