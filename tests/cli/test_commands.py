@@ -84,7 +84,7 @@ def test_pt2_runs_without_the_package_and_is_evaluated(cli, tmp_path, trained, d
     for logits in map(torch.tensor, json.loads(printed)):
         torch.testing.assert_close(logits, robustnas.load(trained)(torch.full((len(logits), 3, 8, 8), 0.25)))
     both = [
-        cli("evaluate", model, "--data", data, "--attacks=clean,fgsm:eps=0.1", "--json")
+        cli("evaluate", model, "--data", data, "--attacks=clean,fgsm:eps=0.1", "--trust-code", "--json")
         for model in (trained, tmp_path / "m.pt2")
     ]
     assert both[0]["accuracy"] == both[1]["accuracy"]

@@ -69,7 +69,7 @@ def test_a_config_gives_what_its_flags_give_and_typed_flags_win(cli, tmp_path):
         ('command = "train"', "is for `robustnas train`"),
         ("[train]\nepochs = 1", "no [search]"),
         ("[recipe]\nlr = 1", "Settings follow a name"),
-        ('plugin = "absent.py"', "not a Python file"),
+        ('plugin = "absent.py"', "--trust-code"),
     ],
 )
 def test_a_wrong_config_is_refused(cli, tmp_path, text, cause):
@@ -127,7 +127,9 @@ def test_a_function_from_a_module_is_named_in_the_config(cli, tmp_path):
     from config_objective import pools
 
     found = robustnas.search(space="nb201", evaluator=pools, budget=3, data="data", out="s")
-    assert cli("search", "--config=s/config.toml", "--json")["best"]["arch"] == found.best.arch
+    assert (
+        cli("search", "--config=s/config.toml", "--trust-code", "--json")["best"]["arch"] == found.best.arch
+    )
 
 
 def test_help_survives_a_windows_code_page():

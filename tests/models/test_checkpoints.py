@@ -101,7 +101,8 @@ def test_what_is_ambiguous_or_left_out_is_said(tmp_path):
     with pytest.raises(UsageError, match=r"student, teacher.*w\.pt:student"):
         loaded(tmp_path, {"student": network().state_dict(), "teacher": network().state_dict()})
     content = under("1.", network()) | {"0.mean": torch.ones(3)}
-    assert "0.mean" in loaded(tmp_path, content)[1].warnings[0]
+    with pytest.raises(UsageError, match=r"0\.mean.*--mean"):
+        loaded(tmp_path, content)
     content = {"model": network().state_dict(), "ema": {"shadow_params": list(network().parameters())}}
     assert "averaged" in loaded(tmp_path, content)[1].warnings[0]
     with pytest.raises(UsageError, match=r"unexpected: 2\.weight"):

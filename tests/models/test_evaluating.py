@@ -8,7 +8,7 @@ from torch import nn
 
 import robustnas
 from robustnas import UsageError
-from robustnas.models.labels import read_class_names
+from robustnas.models.class_names import read_class_names
 from tests.support import CELL, TINY, write_picture
 
 CHANNEL_MEANS = (
@@ -27,15 +27,13 @@ def colours(tmp_path):
     return f"{tmp_path}/net.py:make", tmp_path / "photos"
 
 
-def test_the_class_order_is_stated_doubted_and_set(colours, tmp_path):
+def test_the_class_order_is_never_guessed(colours, tmp_path):
     model, photos = colours
-    assumed = robustnas.evaluate_saved(model, "clean", data=photos)
-    assert (assumed.images, assumed.split, assumed.accuracy["clean"]) == (12, "all", 0)
-    assert any("0 = ant, 1 = Bee, 2 = Cat" in text for text in assumed.notes)
-    assert any("torchvision" in text and "Bee, Cat, ant" in text for text in assumed.warnings)
+    with pytest.raises(UsageError, match=r"ant, Bee, Cat.*Bee, Cat, ant.*--classes"):
+        robustnas.evaluate_saved(model, "clean", data=photos)
     (tmp_path / "classes.txt").write_text("Bee\nCat\nant\n")
     told = robustnas.evaluate_saved(model, "clean", data=photos, classes=tmp_path / "classes.txt")
-    assert told.accuracy["clean"] == 1 and not any("torchvision" in text for text in told.warnings)
+    assert told.accuracy["clean"] == 1
     for names, cause in ((["Bee", "Cat", "fly"], "has ant"), (["Bee", "Cat", "ant", "fly"], "3 outputs")):
         with pytest.raises(UsageError, match=cause):
             robustnas.evaluate_saved(model, "clean", data=photos, classes=names)
@@ -60,10 +58,10 @@ def test_class_files_read_alike(tmp_path, content):
 
 def test_an_edited_factory_never_gets_the_old_figures(colours, tmp_path):
     model, photos = colours
-    robustnas.evaluate_saved(model, "clean", data=photos, out=tmp_path / "out")
+    robustnas.evaluate_saved(model, "clean", data=photos, classes="Bee,Cat,ant", out=tmp_path / "out")
     (tmp_path / "net.py").write_text(CHANNEL_MEANS.replace("Avg", "Max"))
     with pytest.raises(UsageError, match="code"):
-        robustnas.evaluate_saved(model, "clean", data=photos, out=tmp_path / "out")
+        robustnas.evaluate_saved(model, "clean", data=photos, classes="Bee,Cat,ant", out=tmp_path / "out")
 
 
 def test_a_model_knows_its_data_its_splits_and_the_radius_asked_for(trained, data):
@@ -96,9 +94,10 @@ def test_an_architecture_with_our_weights_keeps_their_normalisation(trained, dat
     assert result.accuracy == json.loads((trained / "result.json").read_text())["accuracy"]
 
 
-def test_a_pt2_file_from_a_gpu_opens_and_one_in_training_mode_warns(data, tmp_path):
+def test_a_pt2_file_from_a_gpu_opens_and_one_in_training_mode_is_refused(data, tmp_path):
     model, images = nn.Sequential(nn.BatchNorm2d(3), nn.Flatten(), nn.Linear(192, 4)), torch.rand(4, 3, 8, 8)
-    torch.export.save(torch.export.export(model, (images,)), tmp_path / "cpu.pt2")
+    torch.export.save(torch.export.export(model, (images,)), tmp_path / "training.pt2")
+    torch.export.save(torch.export.export(model.eval(), (images,)), tmp_path / "cpu.pt2")
     with (
         zipfile.ZipFile(tmp_path / "cpu.pt2") as source,
         zipfile.ZipFile(tmp_path / "gpu.pt2", "w") as target,
@@ -110,5 +109,32 @@ def test_a_pt2_file_from_a_gpu_opens_and_one_in_training_mode_warns(data, tmp_pa
         assert sum(count for _, count in members.values()) > 5
         for name, (content, _) in members.items():
             target.writestr(name, content)
-    torch.testing.assert_close(robustnas.load(tmp_path / "gpu.pt2")(images), model(images))
-    assert "training mode" in robustnas.evaluate_saved(tmp_path / "gpu.pt2", "clean", data=data).warnings[0]
+    torch.testing.assert_close(robustnas.load(tmp_path / "gpu.pt2", trust_code=True)(images), model(images))
+    with pytest.raises(UsageError, match="training mode"):
+        robustnas.evaluate_saved(tmp_path / "training.pt2", "clean", data=data, trust_code=True)
+
+
+def test_the_default_radius_is_that_of_training(data, tmp_path):
+    recipe = "fast:epochs=1:epoch_images=32:validation_images=4:eps=16/255"
+    trained = robustnas.train(CELL, data=data, recipe=recipe, seed=3, out=tmp_path, **TINY)
+    later = robustnas.evaluate_saved(tmp_path)
+    assert {radius for radius in later.radii.values() if radius} == {16 / 255}
+    assert later.accuracy["pgd-linf"] == trained.accuracy["pgd-linf"]
+    assert later.worst_case <= trained.evaluation.worst_case
+
+
+def test_an_architecture_with_outside_weights_needs_their_normalisation(data, tmp_path):
+    model = robustnas.build(CELL, classes=4, image_shape=(3, 8, 8), **TINY).eval()
+    torch.save(model.state_dict(), tmp_path / "w.pt")
+    options = {"data": data, **TINY}
+    with pytest.raises(UsageError, match="--mean"):
+        robustnas.evaluate_saved(CELL, "clean", weights=tmp_path / "w.pt", **options)
+    with pytest.raises(UsageError, match="--mean"):
+        robustnas.train(CELL, init=tmp_path / "w.pt", out=tmp_path / "run", **options)
+    found = robustnas.evaluate_saved(
+        CELL, "clean", weights=tmp_path / "w.pt", mean="0.5", std="0.01", **options
+    )
+    images, labels = robustnas.load_data(data).test.tensors()
+    assert found.accuracy["clean"] == pytest.approx(
+        (model((images - 0.5) / 0.01).argmax(1) == labels).float().mean().item()
+    )

@@ -8,6 +8,10 @@ from PIL import Image
 import robustnas
 from robustnas import UsageError
 from robustnas.core.isolation import seeded
+from robustnas.core.resizing import Resizing
+from robustnas.models.hub import preprocessing_in
+from robustnas.models.preprocessing import Preprocessing, of_timm
+from robustnas.networks.logits import Adapter
 from tests.support import patterned
 
 transformers = pytest.importorskip("transformers")
@@ -77,3 +81,47 @@ def test_a_repositorys_own_code_never_runs(tmp_path):
     with pytest.raises(UsageError, match="never run"):
         robustnas.load(f"hf:{tmp_path}")
     assert not (tmp_path / "ran").exists()
+
+
+@pytest.mark.parametrize(
+    ("kind", "settings"),
+    [
+        ("ViT", {"size": {"height": 32, "width": 32}}),
+        ("ConvNext", {"size": {"shortest_edge": 32}, "crop_pct": 0.8}),
+        ("DeiT", {"size": {"height": 40, "width": 40}, "crop_size": {"height": 32, "width": 32}}),
+        ("MobileViT", {"size": {"shortest_edge": 36}, "crop_size": {"height": 32, "width": 32}}),
+        ("Perceiver", {"size": {"height": 32, "width": 32}, "crop_size": {"height": 40, "width": 40}}),
+        ("EfficientNet", {"size": {"height": 32, "width": 32}, "include_top": True}),
+    ],
+)
+def test_the_preprocessing_equals_that_of_transformers(tmp_path, kind, settings):
+    config = {"image_processor_type": f"{kind}ImageProcessor", **settings}
+    (tmp_path / "preprocessor_config.json").write_text(json.dumps(config))
+    blobs = np.random.default_rng(0).integers(0, 256, (3, 4, 3), "uint8")
+    photo = Image.fromarray(blobs).resize((320, 160), Image.Resampling.BICUBIC)
+    expected = transformers.AutoImageProcessor.from_pretrained(tmp_path)(
+        photo, return_tensors="pt"
+    ).pixel_values
+    found = preprocessing_in(str(tmp_path))
+    pixels = torch.from_numpy(np.array(found.resizing.apply(photo, *found.size))).permute(2, 0, 1)[None] / 255
+    ours = Adapter(torch.nn.Flatten(), found.normalisation, None, found.channel_order)(pixels)
+    assert (ours - expected.flatten(1)).abs().mean() < 0.05 * expected.std()
+
+
+def test_a_timm_model_has_the_preprocessing_of_its_config():
+    config = {
+        "input_size": [3, 224, 224],
+        "interpolation": "bicubic",
+        "crop_pct": 0.95,
+        "mean": [0.5],
+        "std": [0.2],
+    }
+    assert of_timm(config) == Preprocessing((224, 224), Resizing(0.95, True, "bicubic"), ([0.5], [0.2]))
+
+
+def test_a_repository_without_a_preprocessor_needs_its_normalisation(data, tmp_path):
+    saved(tmp_path / "vit")
+    (tmp_path / "vit/preprocessor_config.json").unlink()
+    with pytest.raises(UsageError, match="--mean"):
+        robustnas.evaluate_saved(tmp_path / "vit", "clean", data=data)
+    assert robustnas.evaluate_saved(tmp_path / "vit", "clean", data=data, mean="0.5", std="0.5").images == 40

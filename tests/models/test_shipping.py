@@ -80,7 +80,15 @@ def test_a_full_disk_is_named_and_costs_no_earlier_export(tmp_path, monkeypatch,
     )
     (tmp_path / "m.pt2").write_text("earlier")
     monkeypatch.setattr(Path, "write_bytes", write_bytes)
-    command = ["export", f"{tmp_path}/net.py:make", "--image-shape", "3x1x1", "--out", tmp_path / "m.pt2"]
+    command = [
+        "export",
+        f"{tmp_path}/net.py:make",
+        "--image-shape",
+        "3x1x1",
+        "--force",
+        "--out",
+        tmp_path / "m.pt2",
+    ]
     assert "disk is full" in cli(*command, status=1)
     assert (tmp_path / "m.pt2").read_text() == "earlier" and len(list(tmp_path.iterdir())) == 2
 

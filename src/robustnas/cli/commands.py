@@ -12,15 +12,15 @@ from typing import Any
 import typer
 
 import robustnas
-from robustnas.commands.groups import EveryCommand
-from robustnas.commands.options import Option, Options, declared
+from robustnas.commands.groups import EveryCommand, Trusting
+from robustnas.commands.options import Option, Options, declared, flags_of
 
 
 def add_command(app: typer.Typer, options: type[Options]) -> None:
     def command(**values: Any) -> None:
         _perform(options, values)
 
-    flags = [each for each in (*declared(options), *declared(EveryCommand)) if each.flag is not False]
+    flags = flags_of(options, EveryCommand)
     parameters = [_parameter(each, options) for each in flags]
     vars(command)["__signature__"] = inspect.Signature(parameters)
     command.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
@@ -49,23 +49,28 @@ def _parameter(each: Option, options: type[Options]) -> inspect.Parameter:
     return inspect.Parameter(each.name, inspect.Parameter.KEYWORD_ONLY, default=parsed, annotation=kind)
 
 
-def _config_reader(options: type[Options]) -> Callable[[typer.Context, str | None], None]:
-    def read(context: typer.Context, file: str | None) -> None:
+def _config_reader(options: type[Options]) -> Callable[[typer.Context, str | None], str | None]:
+    def read(context: typer.Context, file: str | None) -> str | None:
         if file is not None:
             from robustnas.commands.config import read_config
 
             context.default_map = read_config(Path(file), options)
+        return file
 
     return read
 
 
 def _perform(options: type[Options], values: dict[str, Any]) -> None:
+    from robustnas.commands.config import check_runs_no_code
     from robustnas.core.files import jsonable
     from robustnas.core.progress import log, show_progress
     from robustnas.core.registry import load_plugin
     from robustnas.training.ranks import is_follower
 
-    del values["config"]
+    config, takes_trust = values.pop("config"), issubclass(options, Trusting)
+    is_trusted = values["trust_code"] if takes_trust else values.pop("trust_code")
+    if config is not None and not is_trusted:
+        check_runs_no_code(Path(config), options)
     as_json, plugin_files = values.pop("as_json"), values.pop("plugin")
     display = {each.name: values.pop(each.name) for each in declared(options) if not each.in_python}
     if not is_follower():

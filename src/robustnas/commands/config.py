@@ -1,15 +1,19 @@
 """Reads a command's flags from a TOML file."""
 
 import datetime
+import re
 import tomllib
 import typing
 from pathlib import Path
 from typing import Any
 
 from robustnas.commands.groups import EveryCommand
-from robustnas.commands.options import Option, Options, declared
+from robustnas.commands.options import Option, Options, flags_of
 from robustnas.core.errors import UsageError, unknown
 from robustnas.core.sheets import read_text
+
+TYPED_ONLY = ("trust_code", "force")
+_FACTORY = re.compile(r"\.py:", re.IGNORECASE)
 
 
 def read_config(path: Path, options: type[Options]) -> dict[str, Any]:
@@ -38,9 +42,23 @@ def read_config(path: Path, options: type[Options]) -> dict[str, Any]:
     }
     if sections and options.command not in sections:
         raise UsageError(f"{path} has sections for {', '.join(sections)}, but no [{options.command}].")
-    flags = [each for each in (*declared(options), *declared(EveryCommand)) if each.flag is not False]
-    flags = [each for each in flags if each.name != "config"]
-    return _parsed(content, flags, path) | _parsed(sections.get(options.command, {}), flags, path)
+    flags = [each for each in flags_of(options, EveryCommand) if each.name != "config"]
+    values = _parsed(content, flags, path) | _parsed(sections.get(options.command, {}), flags, path)
+    if granted := [name for name in TYPED_ONLY if name in values]:
+        raise UsageError(
+            f"{path} sets {granted[0]}, which a file cannot grant. Type --{granted[0].replace('_', '-')}."
+        )
+    return values
+
+
+def check_runs_no_code(path: Path, options: type[Options]) -> None:
+    """For a config that the user has not said that they trust."""
+    values = read_config(path, options)
+    texts = (text for value in values.values() for text in (value if isinstance(value, list) else [value]))
+    if code := values.get("plugin") or [text for text in texts if _FACTORY.search(text)]:
+        raise UsageError(
+            f"{path} names the Python file {code[0]}, which would be run. If you trust it, add --trust-code."
+        )
 
 
 def key_of(each: Option) -> str:

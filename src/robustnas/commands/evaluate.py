@@ -15,7 +15,9 @@ from robustnas.core.errors import UsageError
 if TYPE_CHECKING:
     import torch
 
+    from robustnas.attacks.base import Attack
     from robustnas.attacks.suites import AttackList
+    from robustnas.core.output_files import OutputFile
     from robustnas.data.loading import Data
     from robustnas.models.spec import ModelLike, ModelSpec
     from robustnas.pipelines.evaluate import SavedEvaluation
@@ -58,7 +60,9 @@ class EvaluateOptions(
         panel=groups.DATA,
     )
     eps: float | str | None = option(
-        "The radius of each l∞ attack that states none, such as 4/255.", default=None, shown_default="8/255"
+        "The radius of each l∞ attack that states none, such as 4/255.",
+        default=None,
+        shown_default="that of training, or else 8/255",
     )
     source: ModelLike | None = option(
         "For an ONNX file: the model on which attacks that need gradients are made.",
@@ -70,6 +74,7 @@ class EvaluateOptions(
     save_examples: str | Path | None = option(
         "Draw clean and attacked images.", default=None, resume="free", metavar="PNG"
     )
+    seed: int | None = option(default=None, resume="resolved", shown_default="that of training, or else 0")  # type: ignore[assignment]
     batch_size: int | None = option(
         "Images on the device at once.", default=None, resume="resolved", between=(1, limits.IMAGES)
     )
@@ -86,40 +91,69 @@ def evaluate_saved(options: EvaluateOptions) -> SavedEvaluation:
         result = robustnas.evaluate_saved("runs/photos", ["clean", "apgd-ce"], eps="4/255", images=500)
         print(result.accuracy["apgd-ce"])
     """
-    from robustnas.attacks.suites import choose_attacks
     from robustnas.evaluation.corrupted_files import CorruptedFiles
     from robustnas.evaluation.corrupted_set import choose_published
     from robustnas.models.resolve import data_to_evaluate
     from robustnas.pipelines.evaluate import Evaluating
-    from robustnas.pipelines.onnx import attacks_for_onnx
 
-    output, files = options.output(), CorruptedFiles.find(options.data)
+    files = CorruptedFiles.find(options.data)
+    examples = (
+        None if options.save_examples is None else _examples_file(Path(options.save_examples), options.force)
+    )
     with options.resources().here() as device:
         spec, source = _models(options, device)
-        asked = options.attacks, options.suite
+        seed = spec.training.get("seed", 0) if options.seed is None else options.seed
+        output = options.output(seed=seed)
         if files:
             for name in ("split", "image_size", "source", "save_examples"):
                 if getattr(options, name) is not None:
                     raise UsageError(
                         f"{files.name} is used as published. Leave out --{name.replace('_', '-')}."
                     )
-            attacks = choose_published(files, *asked, options.eps)
-        elif spec.is_onnx:
-            attacks = attacks_for_onnx(*asked, options.eps, has_source=source is not None)
+            attacks = choose_published(files, options.attacks, options.suite, options.eps)
         else:
-            attacks = choose_attacks(*asked, eps=options.eps, eps_must_act=True)
-        evaluating = Evaluating(
-            spec, attacks, options.images, options.batch_size, options.seed, device, output
-        )
+            attacks = _attacks(options, spec, source)
+        evaluating = Evaluating(spec, attacks, options.images, options.batch_size, seed, device, output)
         if files:
             return evaluating.on_corrupted(files)
         specs = [spec] if source is None else [spec, source]
         dataset = data_to_evaluate(
             specs, options.data, options.split, options.images, options.image_size, output.reader
         )
-        return evaluating.on_data(
-            dataset, source, None if options.save_examples is None else Path(options.save_examples)
-        )
+        return evaluating.on_data(dataset, source, examples)
+
+
+def _examples_file(path: Path, force: bool) -> OutputFile:
+    from robustnas.core.output_files import OutputFile
+
+    if path.suffix.lower() != ".png":
+        raise UsageError(f"--save-examples draws a PNG image. Give a file that ends in .png, not {path}.")
+    return OutputFile(path, "examples", force)
+
+
+def _attacks(options: EvaluateOptions, spec: ModelSpec, source: ModelSpec | None) -> dict[str, Attack]:
+    """Without --eps, they keep their plain names at the radius that the model was trained at."""
+    from robustnas.attacks.suites import SUITES, choose_attacks
+    from robustnas.pipelines.onnx import BLACK_BOX, TRANSFERABLE, attacks_for_onnx
+
+    attacks, suite, training = (
+        options.attacks,
+        options.suite,
+        spec.training or (source.training if source else {}),
+    )
+    if spec.is_onnx and attacks is None and suite is None:
+        attacks = BLACK_BOX + TRANSFERABLE if source else BLACK_BOX
+    if options.eps is not None:
+        chosen = choose_attacks(attacks, suite, eps=options.eps, eps_must_act=True)
+    elif attacks is None and "eps=" not in (suite or ""):
+        chosen = choose_attacks(SUITES.create(suite or "quick").attacks(), None, eps=training.get("eps"))
+    else:
+        chosen = choose_attacks(attacks, suite, eps=training.get("eps"))
+    return (
+        attacks_for_onnx(chosen, source is not None, are_typed=options.attacks is not None)
+        if spec.is_onnx
+        else chosen
+    )
 
 
 def _models(options: EvaluateOptions, device: torch.device) -> tuple[ModelSpec, ModelSpec | None]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from robustnas.commands.groups import Overwriting
 from robustnas.commands.model_options import RUNS_CODE, ModelWithoutData
 from robustnas.commands.options import command, option
 from robustnas.core import limits
@@ -20,7 +21,7 @@ _INT8 = "Quantisation"
 _MEASURED_IMAGES = 1000
 
 
-class ExportOptions(ModelWithoutData):
+class ExportOptions(ModelWithoutData, Overwriting):
     """Write a model as ONNX or .pt2, checked against its source, and give its size and latency."""
 
     command, function = "export", "export"
@@ -79,7 +80,7 @@ def export(options: ExportOptions) -> ExportResult:
     path, spec = _checked_path(options), options.spec(options.model)
     spec.require_gradients()
     model = resolve(spec, torch.device("cpu"), image_shape=options.shape_for(spec))
-    return export_model(spec, model, path, _int8(options, model) if options.int8 else None)
+    return export_model(spec, model, path, _int8(options, model) if options.int8 else None, options.force)
 
 
 def _checked_path(options: ExportOptions) -> Path:
@@ -104,9 +105,9 @@ def _int8(options: ExportOptions, model: Model) -> Int8:
         raise UsageError(
             "--int8 needs training images, and this model names no data of its own. Give --data."
         )
-    dataset = data_for(options.data, model.record, model.image_shape, model.cropped)
+    dataset = data_for(options.data, model.record, model.image_shape, model.resizing.crops)
     warn(*dataset.warnings)
     attacks = choose_attacks(
-        ["pgd-linf"], None, eps=model.trained_radius if options.eps is None else options.eps
+        ["pgd-linf"], None, eps=model.training.get("eps") if options.eps is None else options.eps
     )
     return Int8(dataset, options.images or _MEASURED_IMAGES, attacks["pgd-linf"])

@@ -48,7 +48,7 @@ class Trusting(Options):
     )
 
 
-class OutputFolder(Options):
+class OutputFolder(Overwriting):
     out: str | Path | None = option(
         "Folder for the results. Repeat the command to resume it.", default=None, resume="free", metavar="DIR"
     )
@@ -67,7 +67,7 @@ class OutputFolder(Options):
         from robustnas.runs.output import Output
 
         path = None if self.out is None else Path(self.out)
-        return Output(path, self.identity() | settings, functools.partial(write_config, self))
+        return Output(path, self.identity() | settings, functools.partial(write_config, self), self.force)
 
 
 class Seed(Options):
@@ -269,7 +269,7 @@ class AttackList(AttackSuite):
     attacks: AttackSpecs | None = option(ATTACKS_HELP, default=None, resume="resolved")
 
 
-class EveryCommand(Options):
+class EveryCommand(Trusting):
     """The flags that the command line adds to each command."""
 
     config: str | None = option(

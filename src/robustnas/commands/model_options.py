@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from robustnas.models.spec import ModelLike, ModelSpec
     from robustnas.networks.graph import Shape
 
-RUNS_CODE = "A .pt2 file is code, like a factory file: give only those that you trust."
+RUNS_CODE = "A factory file is run as code, and so is a .pt2 file, which needs --trust-code."
 
 
 class Normalisation(Options):
@@ -36,7 +36,7 @@ class Normalisation(Options):
     )
 
 
-class OutsideModel(Normalisation):
+class OutsideModel(Normalisation, groups.Trusting):
     weights: str | Path | None = option(
         "A state dict or a checkpoint. FILE:KEY chooses among several sets of weights.",
         default=None,
@@ -58,7 +58,14 @@ class OutsideModel(Normalisation):
         from robustnas.models.spec import ModelSpec
 
         return ModelSpec.trained(
-            model, self.weights, mean=self.mean, std=self.std, size=size, classes=self.classes, device=device
+            model,
+            self.weights,
+            mean=self.mean,
+            std=self.std,
+            size=size,
+            classes=self.classes,
+            device=device,
+            trust_code=self.trust_code,
         )
 
 

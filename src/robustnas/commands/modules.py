@@ -54,7 +54,9 @@ def build(
     )
 
 
-def load(path: ModelLike, *, device: str = "cpu", weights: str | Path | None = None) -> nn.Module:
+def load(
+    path: ModelLike, *, device: str = "cpu", weights: str | Path | None = None, trust_code: bool = False
+) -> nn.Module:
     """A trained model, in eval mode. Its `classes` has the class names.
 
     A run folder or a `.safetensors` file runs no code, whatever was trained. A `.pt2` file and a factory
@@ -64,6 +66,7 @@ def load(path: ModelLike, *, device: str = "cpu", weights: str | Path | None = N
         path: A run folder, a model file, a result, `hf:REPOSITORY` or `file.py:factory`.
         device: cpu, cuda, cuda:N or mps.
         weights: For a factory, a checkpoint or a run folder.
+        trust_code: Needed for a `.pt2` file.
 
     Example:
         model = robustnas.load("runs/demo")
@@ -71,7 +74,7 @@ def load(path: ModelLike, *, device: str = "cpu", weights: str | Path | None = N
     """
     place = choose_device(device)
     with collecting(forward=False) as notices:
-        spec = ModelSpec.trained(path, weights, device=place)
+        spec = ModelSpec.trained(path, weights, device=place, trust_code=trust_code)
         spec.require_gradients()
         model = resolve(spec, place)
     for text in (*notices.notes, *notices.warnings):

@@ -162,6 +162,14 @@ def declared(group: type[Options]) -> tuple[Option, ...]:
     return tuple(options)
 
 
+def flags_of(*groups: type[Options]) -> list[Option]:
+    """The options of `groups` that the command line has, each once."""
+    found: dict[str, Option] = {}
+    for each in (each for group in groups for each in declared(group) if each.flag is not False):
+        found.setdefault(each.name, each)
+    return list(found.values())
+
+
 Arguments = ParamSpec("Arguments")
 Given = TypeVar("Given", bound=Options)
 Result = TypeVar("Result")

@@ -7,14 +7,15 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from robustnas.commands.options import Options, command, option
+from robustnas.commands.groups import Overwriting
+from robustnas.commands.options import command, option
 from robustnas.core.errors import unknown
 
 if TYPE_CHECKING:
     from robustnas.pipelines.report import ReportResult
 
 
-class ReportOptions(Options):
+class ReportOptions(Overwriting):
     """Write one self-contained HTML page for a run folder, or for several side by side."""
 
     command, function = "report", "report"
@@ -55,4 +56,6 @@ def report(options: ReportOptions) -> ReportResult:
     if form is not None and form not in _FIGURE_FORMATS:
         raise unknown("figure format", form, _FIGURE_FORMATS)
     given = [options.folder] if isinstance(options.folder, str | os.PathLike) else options.folder
-    return write_report([Path(each) for each in given], Path(options.out) if options.out else None, form)
+    return write_report(
+        [Path(each) for each in given], Path(options.out) if options.out else None, form, options.force
+    )

@@ -105,7 +105,7 @@ def train(options: TrainOptions) -> TrainResult:
     recipe = _recipe(options, spec)
     attacks = _attacks(options, recipe)
     dataset = data_for(
-        options.data, spec.record, spec.image_shape, spec.cropped, options.image_size, output.reader
+        options.data, spec.record, spec.image_shape, spec.resizing.crops, options.image_size, output.reader
     )
     if spec.origin == "architecture" and output.is_new:
         check_sizes([spec.name], *options.size(), dataset.image_shape)

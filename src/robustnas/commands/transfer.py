@@ -23,7 +23,13 @@ _EACH = "Give it once for all outside models, or once for each."
 
 
 class TransferOptions(
-    groups.DataSource, groups.ImageCount, groups.NetworkSize, groups.OutputFolder, groups.Seed, groups.Machine
+    groups.DataSource,
+    groups.ImageCount,
+    groups.NetworkSize,
+    groups.OutputFolder,
+    groups.Seed,
+    groups.Trusting,
+    groups.Machine,
 ):
     """Attack each model, and test the others on the same images."""
 
@@ -125,7 +131,10 @@ def _specs(options: TransferOptions, device: torch.device) -> list[ModelSpec]:
     ]
     for name in ("weights", "mean", "std", "classes"):
         _share_out(given, name, getattr(options, name), bare if name == "weights" else outside)
-    specs = [ModelSpec.trained(model, device=device, **own) for model, own in zip(models, given, strict=True)]
+    specs = [
+        ModelSpec.trained(model, device=device, trust_code=options.trust_code, **own)
+        for model, own in zip(models, given, strict=True)
+    ]
     for spec in specs:
         spec.require_gradients()
     return specs

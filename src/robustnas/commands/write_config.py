@@ -10,7 +10,7 @@ from typing import Any
 
 import tomli_w
 
-from robustnas.commands.config import key_of, takes_list
+from robustnas.commands.config import TYPED_ONLY, key_of, takes_list
 from robustnas.commands.options import Option, Options, declared
 from robustnas.core.files import jsonable, write_atomically
 from robustnas.core.plugin_files import LOADED
@@ -28,7 +28,11 @@ def write_config(options: Options, folder: Path) -> None:
         return
     writer = _Writer(folder.resolve(), type(options))
     for each in declared(type(options)):
-        if each.in_python and (value := getattr(options, each.name)) is not None:
+        if (
+            each.in_python
+            and each.name not in TYPED_ONLY
+            and (value := getattr(options, each.name)) is not None
+        ):
             writer.add(each, value)
     write_atomically(path, writer.text(options.command))
 
@@ -64,6 +68,8 @@ class _Writer:
         if self._plugins:
             values["plugin"] = list(dict.fromkeys(self._plugins))
         notes = [f"{_HEADING} Repeat or resume with: robustnas {command} --config {CONFIG}"]
+        if self._plugins or any(".py:" in str(value) for value in values.values()):
+            notes[0] += " --trust-code"
         notes += [f"# {note}" for note in dict.fromkeys(self._notes)]
         return "\n".join(notes) + "\n" + tomli_w.dumps(values)
 

@@ -17,6 +17,7 @@ from typing import Any
 import safetensors
 
 from robustnas.core.errors import UsageError
+from robustnas.core.resizing import IMAGENET_CROP, STRETCH
 from robustnas.core.seeds import digest
 
 FORMAT = 2
@@ -229,7 +230,7 @@ def header(stored: Json, path: Path) -> Json:
     upgraded = copy.deepcopy(stored)
     if isinstance(card := upgraded.get("card"), dict):
         folder = _manifest_beside(path)
-        card["data"] = _provenance(card, folder)
+        card |= {"data": _provenance(card, folder), "resizing": _resizing(card)}
         if "training" not in card:
             card["training"] = _training_of_format_1(card, folder, path.parent)
     if isinstance(history := upgraded.get("history"), dict):
@@ -246,7 +247,11 @@ def export_details(stored: Json, path: Path) -> Json:
     """The details that `export` stored in the ONNX or .pt2 file at `path`."""
     if "cropped" not in stored or "format" in stored:  # another tool's file, or a current one
         return stored
-    return stored | {"data": _provenance(stored, _manifest_beside(path))}
+    return stored | {"data": _provenance(stored, _manifest_beside(path)), "resizing": _resizing(stored)}
+
+
+def _resizing(holder: Json) -> Json:
+    return vars(IMAGENET_CROP if holder.get("cropped") else STRETCH)
 
 
 def _provenance(holder: Json, folder: Json) -> Json | None:

@@ -16,6 +16,7 @@ from torch import Tensor, nn
 from robustnas.core.errors import UsageError, first_line, format_list
 from robustnas.core.notices import note, warn
 from robustnas.models.architectures import model_file_in
+from robustnas.models.modules import unknown_normalisation
 from robustnas.networks.weights import State, file_start, load_strictly, read_safetensors
 from robustnas.spaces.saved import ModelCard, card_from
 
@@ -24,6 +25,7 @@ _AVERAGED = re.compile(r"(?<![a-z])(ema|swa|avg|averaged?|shadow)(?![a-z])", re.
 _WRAPPERS = re.compile(
     r"(?:^|(?<=[./]))(?:module|_orig_mod|_fsdp_wrapped_module|_checkpoint_wrapped_module)\."
 )
+_STATISTICS = re.compile(r"(?<![a-z])(mean|std|mu|sigma|norm(ali[sz]\w+)?)(?![a-z])", re.IGNORECASE)
 _COUNTERS = ("num_batches_tracked", "n_averaged")
 _DEEPEST = 6
 # PyTorch lists a checkpoint's classes only for its zip format. These are the usual ones in older files.
@@ -48,6 +50,8 @@ class Checkpoint:
     """The set that the user chose, as `FILE:KEY`."""
     card: ModelCard | None = None
     """If the weights were trained here."""
+    is_normalised: bool = False
+    """Whether the user has said how its model's input is normalised."""
 
     @classmethod
     def read(cls, given: str | Path) -> "Checkpoint":
@@ -122,10 +126,10 @@ class Checkpoint:
                 "used, as they are not a whole state dict of this model."
             )
         if beside := [name for name in beside if not _AVERAGED.search(name)]:
-            warn(
-                f"{self.name} holds tensors beside the model's, which were not used: "
-                f"{format_list(beside, 3)}. If they normalise its input, give --mean and --std."
-            )
+            unused = f"{self.name} holds tensors beside the model's"
+            if not self.is_normalised and (statistics := list(filter(_STATISTICS.search, beside))):
+                raise unknown_normalisation(f"{unused}, such as {statistics[0]}")
+            note(f"{unused}, which were not used: {format_list(beside, 3)}.")
 
 
 def _label(prefix: str) -> str:

@@ -10,6 +10,7 @@ from robustnas.core.errors import UsageError
 from robustnas.core.files import jsonable
 from robustnas.core.isolation import seeded
 from robustnas.core.notices import note, warn
+from robustnas.core.resizing import IMAGENET_CROP, STRETCH
 from robustnas.data.classes import match_classes
 from robustnas.data.dataset import Dataset
 from robustnas.data.provenance import DataRecord
@@ -33,7 +34,16 @@ def card_for(spec: ModelSpec, dataset: Dataset, statistics: Normalisation | None
     mean, std = spec.normalisation or (statistics if is_new else None) or (None, None)
     skeleton = Skeleton(len(dataset.classes), dataset.image_shape, *spec.size)
     record = jsonable(DataRecord.of(dataset).after(spec.record))
-    return ModelCard(spec.name, skeleton, dataset.classes, mean, std, dataset.cropped, spec.origin, record)
+    return ModelCard(
+        spec.name,
+        skeleton,
+        dataset.classes,
+        mean,
+        std,
+        IMAGENET_CROP if dataset.cropped else STRETCH,
+        spec.origin,
+        record,
+    )
 
 
 def untrained(spec: ModelSpec, card: ModelCard, seed: int, *, auxiliary: bool = False) -> Model:

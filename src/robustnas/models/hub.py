@@ -5,24 +5,30 @@ import importlib
 import logging
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import torch
+from PIL import Image
 
 from robustnas.core.errors import UsageError, format_list, import_extra
 from robustnas.core.isolation import seeded
-from robustnas.core.notices import warn
+from robustnas.core.notices import note
 from robustnas.core.progress import log
+from robustnas.core.resizing import STRETCH
 from robustnas.core.seeds import digest
 from robustnas.models.architectures import is_path
+from robustnas.models.class_names import read_class_names
 from robustnas.models.model import Model
-from robustnas.models.modules import as_usage_error
+from robustnas.models.modules import as_usage_error, unknown_normalisation
+from robustnas.models.preprocessing import Preprocessing, measured, of_timm
 from robustnas.networks.logits import Adapter, Normalisation
 from robustnas.runs.folder import MANIFEST
 
 _PREFIX = "hf:"
 _USUAL_SIDE = 224
+PROCESSOR_FILES = ("preprocessor_config.json", "processor_config.json")
 
 
 def repository_of(name: object) -> str | None:
@@ -38,47 +44,88 @@ def repository_of(name: object) -> str | None:
 
 
 def read_pretrained(repository: str, given: Normalisation | None, *, headless: bool = False) -> Model:
-    """The classifier, with its own normalisation, size and class names. No code of the repository runs.
+    """The classifier, with its own preprocessing and class names. No code of the repository runs.
 
-    `given` is for a model without a preprocessor's file. `headless` accepts a backbone without a classifier.
+    `repository` may end in @REVISION. `given` is for a model that comes without a preprocessor. `headless`
+    accepts a backbone without a classifier.
     """
-    transformers = import_extra("transformers", "hf")
+    transformers, name = import_extra("transformers", "hf"), f"{_PREFIX}{repository}"
+    place, _, revision = (repository, "", "") if is_path(repository) else repository.partition("@")
+    source = {"revision": revision or "main", "trust_remote_code": False}
     remedy = "Give an image classifier that transformers itself defines: a repository's code is never run."
-    with (
-        _silenced(transformers),
-        seeded(0),
-        as_usage_error(f"{_PREFIX}{repository} cannot be loaded", remedy),
-    ):
+    with _silenced(transformers), seeded(0), as_usage_error(f"{name} cannot be loaded", remedy):
         module, loading = transformers.AutoModelForImageClassification.from_pretrained(
-            repository, trust_remote_code=False, weights_only=True, output_loading_info=True
+            place, weights_only=True, output_loading_info=True, **source
         )
-        processor = _processor(transformers, repository)
     config = module.config
-    missing = [name for name in loading["missing_keys"] if not name.endswith("num_batches_tracked")]
-    backbone = [name for name in missing if name.startswith(f"{module.base_model_prefix}.")]
+    missing = [key for key in loading["missing_keys"] if not key.endswith("num_batches_tracked")]
+    backbone = [key for key in missing if key.startswith(f"{module.base_model_prefix}.")]
     if backbone or (missing and not headless):
         raise UsageError(
-            f"{_PREFIX}{repository} has no weights for {format_list(sorted(missing), 3)}. "
+            f"{name} has no weights for {format_list(sorted(missing), 3)}. "
             "A backbone without a classifier can be trained, but not used as it is."
         )
-    if processor is None and given is None:
-        warn(
-            f"{repository} has no preprocessor_config.json, so its images are not normalised. "
-            "If it expects that, give --mean and --std."
-        )
-    if processor is not None and given is not None:
-        raise UsageError(f"{_PREFIX}{repository} has its own normalisation. Leave out --mean and --std.")
-    size, cropped = _size(processor or {}, config)
-    normalisation = given or _normalisation(processor or {"do_rescale": True})
+    timm = getattr(config, "pretrained_cfg", None)
+    found = of_timm(timm) if timm else preprocessing_in(place, **source)
+    if found is not None and given is not None:
+        raise UsageError(f"{name} has its own normalisation. Leave out --mean and --std.")
+    if found is None:
+        if given is None:
+            raise unknown_normalisation(f"{name} has no preprocessor_config.json")
+        side = getattr(config, "image_size", _USUAL_SIDE)
+        found = Preprocessing((side, side) if isinstance(side, int) else tuple(side), STRETCH, given)
     channels = getattr(getattr(config, "vision_config", config), "num_channels", 3)
     names = [str(config.id2label[index]) for index in range(config.num_labels)]
-    unnamed = all(re.fullmatch(r"LABEL_\d+", name) for name in names)
-    adapted = Adapter(module.to(torch.float32).eval(), normalisation, size if _is_fixed(module) else None)
+    unnamed = all(re.fullmatch(r"LABEL_\d+", each) for each in names)
+    fixed_size = found.size if _is_fixed(module) else None
+    adapted = Adapter(module.to(torch.float32).eval(), found.normalisation, fixed_size, found.channel_order)
     layers = {
         key: value for key, value in config.to_dict().items() if not key.startswith(("_", "transformers"))
     }
-    code = digest(str(layers))[:16]
-    return Model(adapted, (channels, *size), None if unnamed else names, cropped, code=code)
+    return Model(
+        adapted,
+        (channels, *found.size),
+        None if unnamed else names,
+        found.resizing,
+        code=digest(str(layers))[:16],
+    )
+
+
+def preprocessing_in(place: str, **source: object) -> Preprocessing | None:
+    """That of the image processor in a repository or a folder, if there is one."""
+    transformers = import_extra("transformers", "hf")
+    where = {"revision": source.get("revision"), "_raise_exceptions_for_missing_entries": False}
+    remedy = "Give a file.py:factory that does it inside the model."
+    with _silenced(transformers), as_usage_error(f"The preprocessing of {place} cannot be used", remedy):
+        if not any(transformers.utils.cached_file(place, file, **where) for file in PROCESSOR_FILES):
+            return None
+        # From its own module, because some versions hide the public name when torchvision is missing.
+        auto = importlib.import_module("transformers.models.auto.image_processing_auto").AutoImageProcessor
+        processor = auto.from_pretrained(place, **source | {"trust_remote_code": False})
+        resample = getattr(processor, "resample", None)
+        return measured(
+            lambda image: processor(image, return_tensors="pt")["pixel_values"][0].float().numpy(),
+            Image.Resampling(resample).name.lower() if isinstance(resample, int) else "bilinear",
+        )
+
+
+def with_files_beside(model: Model, path: Path) -> Model:
+    """Another tool's ONNX file, with the preprocessing and the classes of the repository that it lies in."""
+    folders = [path.parent, *([path.parent.parent] if path.parent.name == "onnx" else [])]
+    homes = [each for each in folders if any((each / file).is_file() for file in PROCESSOR_FILES)]
+    if model.normalises or not homes or not (found := preprocessing_in(str(homes[0]))):
+        return model
+    config = homes[0] / "config.json"
+    has_names = config.is_file() and '"id2label"' in config.read_text("utf-8")
+    note(f"The model's preprocessing is that of the repository in {homes[0]}.")
+    return replace(
+        model,
+        module=Adapter(model.module, found.normalisation, None, found.channel_order),
+        image_shape=model.image_shape or (len(found.normalisation[0]), *found.size),
+        classes=model.classes or (read_class_names(config) if has_names else None),
+        resizing=found.resizing,
+        normalises=True,
+    )
 
 
 @contextlib.contextmanager
@@ -95,42 +142,6 @@ def _silenced(transformers: Any) -> Iterator[None]:
         settings.set_verbosity(verbosity)
         if has_bars:
             settings.enable_progress_bar()
-
-
-def _processor(transformers: Any, repository: str) -> dict[str, Any] | None:
-    """The preprocessor's settings, with the defaults of its class. None if the model comes without one."""
-    files = ("preprocessor_config.json", "processor_config.json")
-    cached = transformers.utils.cached_file
-    if not any(cached(repository, file, _raise_exceptions_for_missing_entries=False) for file in files):
-        return None
-    # From its own module, because some versions hide the public name when torchvision is missing.
-    auto = importlib.import_module("transformers.models.auto.image_processing_auto").AutoImageProcessor
-    return dict(auto.from_pretrained(repository, trust_remote_code=False).to_dict())
-
-
-def _size(processor: dict[str, Any], config: Any) -> tuple[tuple[int, int], bool]:
-    """The height and width that the model sees, and whether images are cropped to the centre for it."""
-    crops = bool(processor.get("do_center_crop") and processor.get("crop_size"))
-    size = processor.get("crop_size" if crops else "size") or getattr(config, "image_size", _USUAL_SIDE)
-    if isinstance(size, dict):
-        side = size.get("shortest_edge")
-        # ConvNeXt's preprocessor, which ResNet shares, crops only below 384 pixels.
-        crops |= bool(side and side < 384 and processor.get("crop_pct"))
-        size = (size.get("height") or side or _USUAL_SIDE, size.get("width") or side or _USUAL_SIDE)
-    height, width = (size, size) if isinstance(size, int) else size
-    return (height, width), crops
-
-
-def _normalisation(processor: dict[str, Any]) -> Normalisation:
-    """The preprocessor's rescaling of bytes and its normalisation, as one step from [0, 1]."""
-    gain = 255 * (processor.get("rescale_factor", 1 / 255) if processor.get("do_rescale", True) else 1)
-    offset = 1 if processor.get("rescale_offset") else 0
-    mean, std = torch.zeros(1), torch.ones(1)
-    if processor.get("do_normalize"):
-        mean, std = (torch.tensor(processor[key]).float().flatten() for key in ("image_mean", "image_std"))
-    if processor.get("do_normalize") and processor.get("include_top"):  # EfficientNet divides twice
-        std = std.square()
-    return ((mean + offset) / gain).tolist(), (std / gain).tolist()
 
 
 def _is_fixed(module: torch.nn.Module) -> bool:

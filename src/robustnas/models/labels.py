@@ -1,93 +1,48 @@
 """Which class each output of a model stands for, and a data set's labels in that order."""
 
-import json
 import re
-from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 
-from robustnas.core.errors import UsageError, excerpt, format_list
-from robustnas.core.notices import note, warn
-from robustnas.core.sheets import read_text
+from robustnas.core.errors import UsageError, format_list
+from robustnas.core.notices import note
 from robustnas.data.classes import match_classes
 from robustnas.data.dataset import Dataset, Split
-from robustnas.models.architectures import is_path
 from robustnas.models.model import Model
 
-ClassNames = str | Path | Sequence[str] | Mapping[str, int]
-"""A file of names, the names themselves, or torchvision's `class_to_idx`."""
-
 _WORDNET_ID = re.compile(r"n\d{8}")
-_NUMBERED_LINE = re.compile(r"(\d+)\s*[\s:,;]\s*(\S.*)")
-
-
-def read_class_names(given: ClassNames) -> list[str]:
-    """The name of each output, in order."""
-    content: object = given
-    if isinstance(given, str | Path):
-        if not is_path(given) and "," not in str(given):
-            raise UsageError(f"There is no file {given}. Give --classes a file with one class name a line.")
-        content = _file_content(Path(given)) if is_path(given) else str(given).split(",")
-    if isinstance(content, Mapping):
-        content = _by_index(content, given)
-    names = [str(name).strip() for name in content] if isinstance(content, Sequence) else []
-    if len(names) < 2 or not all(names):
-        raise UsageError(f"--classes {excerpt(given)} must give every output a name, one a line, in order.")
-    return names
-
-
-def _file_content(path: Path) -> object:
-    text = read_text(path).strip()
-    if path.suffix.lower() == ".json" or text.startswith(("[", "{")):
-        try:
-            content = json.loads(text)
-        except ValueError as error:
-            raise UsageError(f"{path} is not valid JSON ({error}). Or give one class name a line.") from None
-        return content.get("id2label", content) if isinstance(content, dict) else content
-    lines = [line.strip() for line in text.splitlines() if line.strip()]
-    numbered = [found for line in lines if (found := _NUMBERED_LINE.fullmatch(line))]
-    if len(numbered) == len(lines) and sorted(int(each[1]) for each in numbered) == list(range(len(lines))):
-        return {each[1]: each[2] for each in numbered}
-    return lines[0].split(",") if len(lines) == 1 else lines
-
-
-def _by_index(mapping: Mapping[object, object], given: object) -> list[object]:
-    """From name to index, or from index to name."""
-    if all(isinstance(value, int) for value in mapping.values()):
-        mapping = {index: name for name, index in mapping.items()}
-    named = {str(index): name for index, name in mapping.items()}
-    if set(named) != {str(index) for index in range(len(named))}:
-        raise UsageError(f"In --classes {excerpt(given)}, the outputs must be numbered from 0, each once.")
-    return [named[str(index)] for index in range(len(named))]
 
 
 def labelling(model: Model, dataset: Dataset) -> tuple[Split, list[str]]:
-    """The test images with labels numbered as the model numbers its classes, and the names in that order.
-
-    Classes are matched by name. Where that cannot be done, it says which order is assumed.
-    """
+    """The test images with labels numbered as the model numbers its classes, and the names in that order."""
     own, theirs = model.classes, dataset.classes
-    order = format_list((f"{index} = {name}" for index, name in enumerate(theirs)), 12)
-    if own is None:
+    if own is None or (len(own) == len(theirs) and _are_positions(own) and not _are_positions(theirs)):
+        _check_order_is_plain(dataset)
+        order = format_list((f"{index} = {name}" for index, name in enumerate(theirs)), 12)
         note(f"The model names no classes, so its outputs are read as {order}. --classes sets the order.")
-        warn(*_order_warnings(dataset))
         return dataset.test, theirs
+    outputs, names = output_of_each_class(own, theirs, dataset.name)
+    if not model.normalises:
+        note(f"The model's classes are, in order: {format_list(own, 12)}.")
+    return replace(dataset.test, labels=np.array(outputs)[dataset.test.labels]), names
+
+
+def output_of_each_class(own: list[str], theirs: list[str], data_name: str) -> tuple[list[int], list[str]]:
+    """The output of a model with the classes `own` for each of the data's, and the names of all its outputs.
+
+    Classes are matched by name. Where one side only numbers them, they are matched by position.
+    """
     outputs = _outputs_of(theirs, own)
-    if None not in outputs and len(set(outputs)) == len(outputs):
-        if not model.normalises:
-            note(f"The model's classes are, in order: {format_list(own, 12)}.")
-        return replace(dataset.test, labels=np.array(outputs)[dataset.test.labels]), own
+    known = [output for output in outputs if output is not None]
+    if len(set(known)) == len(theirs):
+        return known, own
     if len(own) == len(theirs) and (_are_positions(own) or _are_positions(theirs)):
-        warn(
-            f"The model's classes ({format_list(own)}) are matched to those of {dataset.name} "
-            f"({format_list(theirs)}) by position, as their names differ. If that is wrong, give --classes."
-        )
-        return dataset.test, theirs if _are_positions(own) else own
+        note(f"The classes of {data_name} ({format_list(theirs)}) are taken to be in the model's order.")
+        return list(range(len(own))), theirs if _are_positions(own) else own
     unknown = [name for name, output in zip(theirs, outputs, strict=True) if output is None]
     raise UsageError(
-        f"The model's classes are {format_list(own)}, but {dataset.name} has "
+        f"The model's classes are {format_list(own)}, but {data_name} has "
         f"{format_list(unknown or theirs)}. Give the data that it was trained for with --data, or each "
         "output's name in the data with --classes."
     )
@@ -115,13 +70,12 @@ def _are_positions(names: list[str]) -> bool:
     return names == [str(index) for index in range(len(names))] or all(map(_WORDNET_ID.fullmatch, names))
 
 
-def _order_warnings(dataset: Dataset) -> list[str]:
-    """Only folders are at risk: arrays and label files of numbers carry their own order."""
-    if sorted(dataset.classes) == dataset.classes or "a folder" not in dataset.layout:
-        return []
-    return [
-        "torchvision's ImageFolder would order these classes as "
-        f"{format_list(sorted(dataset.classes), 8)}, not "
-        f"as {format_list(dataset.classes, 8)}. If the model was trained with it, these figures are "
-        "wrong: list the classes in its order in a file, and give that as --classes."
-    ]
+def _check_order_is_plain(dataset: Dataset) -> None:
+    """Arrays carry their own order. Names were sorted by the training tool, and tools differ in that."""
+    if "folder" in dataset.layout and sorted(dataset.classes) != dataset.classes:
+        raise UsageError(
+            f"The model does not name its outputs, and the classes of {dataset.name} may be in either order: "
+            f"{format_list(dataset.classes, 8)}, or as torchvision's ImageFolder sorts them, "
+            f"{format_list(sorted(dataset.classes), 8)}. Give the right one with --classes, as a file or "
+            "with commas."
+        )

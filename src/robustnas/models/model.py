@@ -1,7 +1,7 @@
 """A classifier that is ready to use, and the files that hold one whole."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -9,8 +9,10 @@ from torch import nn
 
 from robustnas.core import migrate
 from robustnas.core.errors import UsageError
+from robustnas.core.resizing import STRETCH, Resizing
 from robustnas.core.seeds import digest
 from robustnas.data.provenance import DataRecord
+from robustnas.models.class_names import read_class_names
 from robustnas.models.modules import as_usage_error
 from robustnas.models.traced import Traced, trace
 from robustnas.networks.graph import Shape
@@ -28,7 +30,7 @@ class Model:
     module: nn.Module
     image_shape: Shape | None = None
     classes: list[str] | None = None
-    cropped: bool = False
+    resizing: Resizing = STRETCH
     card: ModelCard | None = None
     """Only a model that was trained here has one."""
     code: str = ""
@@ -37,15 +39,19 @@ class Model:
     """Whether it is known to take [0, 1] images as they are."""
     record: DataRecord | None = None
     """Its record of the data that it was trained on."""
+    training: Mapping[str, Any] = field(default_factory=dict)
+    """The `eps`, `threats` and `seed` that it was trained with, as far as they are known."""
     source: dict[str, str] | None = None
-    """Of an ONNX file: the `path` from it to the model that was exported, and a digest of its `weights`."""
+    """Of an ONNX file: a digest of the `weights` that were exported, and perhaps the `path` to them."""
 
     @classmethod
     def of(cls, module: nn.Module, card: ModelCard | None, code: str = "") -> "Model":
         if card is None:
             return cls(module, code=code)
-        known = card.skeleton.image_shape, card.classes, card.cropped
-        return cls(module, *known, card, code, normalises=True, record=record_of(card))
+        known = card.skeleton.image_shape, card.classes, card.resizing
+        return cls(
+            module, *known, card, code, normalises=True, record=record_of(card), training=card.training
+        )
 
     @classmethod
     def exported(cls, module: nn.Module, details: Mapping[str, Any], path: Path) -> "Model":
@@ -57,33 +63,38 @@ class Model:
         return cls(
             module,
             tuple(shape) if shape else None,
-            details.get("classes"),
-            details.get("cropped", False),
+            details.get("classes") and read_class_names(details["classes"]),
+            Resizing(**details.get("resizing", {})),
             code=details["code"],
             normalises=ours,
             record=record,
+            training=details.get("training", {}),
             source=details.get("source"),
         )
 
-    @property
-    def trained_radius(self) -> float | None:
-        """The l∞ radius that it was trained at, if that is known."""
-        return self.card.training.get("eps") if self.card else None
-
     def details(self) -> dict[str, Any]:
-        """What an export stores, for `exported`."""
+        """What an export stores, for `exported`. It holds no path of this machine."""
         return {
             "format": migrate.FORMAT,
             "classes": self.classes,
             "image_shape": self.image_shape,
-            "cropped": self.cropped,
-            "data": self.record,
+            "cropped": self.resizing.crops,
+            "resizing": self.resizing,
+            "training": {
+                key: self.training[key] for key in ("eps", "threats", "seed") if key in self.training
+            },
+            "data": self.record and _public_part(self.record),
         }
 
     def identity(self) -> dict[str, str]:
         """What a stored figure must match to be reused."""
         tensors = dict(self.module.named_parameters()) | dict(self.module.named_buffers())
         return {"weights": tensors_digest(tensors)[:16], "code": self.code}
+
+
+def _public_part(record: DataRecord) -> DataRecord:
+    is_named = record.location is not None and not Path(record.location).is_absolute()
+    return DataRecord(record.location if is_named else None, reader=record.reader, scale=record.scale)
 
 
 def record_of(card: ModelCard | None) -> DataRecord | None:

@@ -29,6 +29,13 @@ def normalisation_from(mean: Channels, std: Channels) -> Normalisation | None:
     return means, stds
 
 
+def unknown_normalisation(cause: str) -> UsageError:
+    return UsageError(
+        f"{cause}, so the normalisation that the model expects is not known. Give --mean and --std, as in "
+        "--mean 0.485,0.456,0.406 --std 0.229,0.224,0.225, or --mean 0 --std 1 if it has none."
+    )
+
+
 def _channel_values(name: str, given: Channels, default: float) -> list[float]:
     try:
         parts = re.split(r"[,\s]+", given.strip("()[] ")) if isinstance(given, str) else given
@@ -51,6 +58,8 @@ def as_usage_error(subject: str, remedy: str = "") -> Iterator[None]:
         if is_machine_error(error):
             raise
         kind = "" if isinstance(error, UsageError) else f"{type(error).__name__}: "
+        if isinstance(error, ImportError):  # its message names the package, and often runs over lines
+            raise UsageError(f"{subject}. {' '.join(str(error).split())[:500]}") from error
         raise UsageError(f"{subject} ({kind}{first_line(error).rstrip('.')}). {remedy}".strip()) from error
 
 

@@ -16,9 +16,12 @@ from torch import Tensor, nn
 from robustnas.core.errors import UsageError, import_extra
 from robustnas.core.files import jsonable
 from robustnas.models.modules import as_usage_error, quietly
+from robustnas.models.preprocessing import onnx_details
 from robustnas.models.pt2 import FixedBatch
 from robustnas.networks.logits import logits_of
 
+OPSET = 18
+"""The oldest that PyTorch's exporter writes directly. onnxruntime has run it since 1.14."""
 _LARGEST_SINGLE_FILE = 3 * 2**29
 """Protocol buffers end at 2 GiB. Above this, the weights go in a second file, NAME.onnx.data."""
 _FLOAT_TYPES = {
@@ -34,7 +37,7 @@ def write_onnx(program: torch.export.ExportedProgram, path: Path, details: Mappi
     names: dict[str, Any] = {"input_names": ["images"], "output_names": ["logits"]}
     with quietly(), as_usage_error("The model cannot be written as ONNX", "Try a .pt2 file."):
         converted = torch.onnx.export(
-            program, dynamo=True, verbose=False, dynamic_shapes=({0: "batch"},), **names
+            program, dynamo=True, opset_version=OPSET, verbose=False, dynamic_shapes=({0: "batch"},), **names
         )
     assert converted is not None
     graph = converted.model.graph
@@ -81,12 +84,13 @@ class OnnxModule(nn.Module):
 def read_onnx(path: Path) -> tuple[nn.Module, dict[str, Any]]:
     """The file as a module, and the details stored with it or read from its input."""
     module = OnnxModule(path)
-    details = {}
-    for key, text in module.session.get_modelmeta().custom_metadata_map.items():
-        with contextlib.suppress(ValueError):  # another tool's entry
-            details[key] = json.loads(text)
-    if "cropped" not in details:
-        details = {}
+    details, metadata = {}, module.session.get_modelmeta().custom_metadata_map
+    if "cropped" in metadata:  # every file that `export` wrote has this key
+        for key, text in metadata.items():
+            with contextlib.suppress(ValueError):  # another tool's entry
+                details[key] = json.loads(text)
+    else:
+        details = onnx_details(metadata)
     batch, *shape = module.input.shape or [None]
     if shape and all(isinstance(side, int) for side in shape):
         if shape[0] > 4 >= shape[2]:
@@ -111,7 +115,7 @@ def latency_ms(path: Path, shape: tuple[int, ...]) -> float:
 
 
 def write_int8(source: Path, path: Path, batches: Iterable[Tensor]) -> None:
-    """Static quantisation: int8 weights with a scale a filter, and uint8 activations scaled on `batches`."""
+    """Static quantisation: int8 weights scaled per filter, and uint8 activations scaled on `batches`."""
     tools, onnx = import_extra("onnxruntime.quantization", "onnx"), import_extra("onnx", "onnx")
     feeds = ({"images": images.numpy()} for images in batches)
 

@@ -63,11 +63,15 @@ def measured(process: Processor, resample: str) -> Preprocessing:
             line = seen.mean(axis=axis)
             if abs(line.mean() - 0.5) > 0.02:
                 raise UsageError("its preprocessor does not keep the centre of the image")
-            shares.append(float(np.polyfit(np.arange(len(line)), line, 1)[0] * len(line)))
+            inner = np.arange(len(line))[
+                len(line) // 4 : len(line) - len(line) // 4
+            ]  # filters blur the edges
+            shares.append(float(np.polyfit(inner, line[inner], 1)[0] * len(line)))
         return shares[0], shares[1]
 
     square, wide = kept_shares(_PROBE_SIDE), kept_shares(2 * _PROBE_SIDE)
-    crop = min(1.0, round(200 * max(square)) / 200)
+    is_whole = (1 - max(square)) * black.shape[1] < 0.5  # under half a pixel is rounding
+    crop = 1.0 if is_whole else round(200 * max(square)) / 200
     return Preprocessing(
         (black.shape[1], black.shape[2]),
         Resizing(crop, wide[0] < 0.75 * square[0], resample),

@@ -17,7 +17,6 @@ from torch.export.passes import move_to_device_pass
 from robustnas.core.errors import UsageError, first_line
 from robustnas.core.failures import is_machine_error
 from robustnas.core.files import jsonable
-from robustnas.core.notices import warn
 from robustnas.models.modules import quietly
 from robustnas.networks.logits import logits_of
 
@@ -73,9 +72,9 @@ def read_pt2(path: Path, device: torch.device | None = None) -> tuple[nn.Module,
     with path.open("rb") as file:
         details["code"] = hashlib.file_digest(file, "sha256").hexdigest()[:16]
     if any(map(_is_training_step, program.graph.nodes)):
-        warn(
+        raise UsageError(
             f"{path} was exported in training mode, so dropout is on or each batch is normalised by its own "
-            "statistics. These figures are not the model's. Call eval() and export it again."
+            "statistics. Call eval() and export it again."
         )
     return FixedBatch(model, batch) if isinstance(batch, int) else model, details
 

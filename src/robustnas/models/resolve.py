@@ -146,7 +146,7 @@ def data_to_evaluate(
         images=images,
         image_size=image_size or (shape and shape[1:]),
         image_channels=shape and shape[0],
-        cropped=first.cropped,
+        cropped=first.resizing.crops,
         reader=reader,
     )
     warn(*dataset.warnings)

@@ -1,12 +1,15 @@
 """What users may give as MODEL or ARCH, parsed once. `resolve` and `for_training` make a `Model` of it."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import nn
 
 from robustnas.core.errors import UsageError, excerpt
+from robustnas.core.resizing import STRETCH, Resizing
 from robustnas.data.provenance import DataRecord
 from robustnas.models.architectures import (
     Arch,
@@ -18,11 +21,11 @@ from robustnas.models.architectures import (
     size_of,
 )
 from robustnas.models.checkpoints import Checkpoint
+from robustnas.models.class_names import ClassNames, read_class_names
 from robustnas.models.factories import Factory
-from robustnas.models.hub import read_pretrained, repository_of
-from robustnas.models.labels import ClassNames, read_class_names
+from robustnas.models.hub import read_pretrained, repository_of, with_files_beside
 from robustnas.models.model import Model, card_of, read_model_file, record_of
-from robustnas.models.modules import Channels, normalisation_from
+from robustnas.models.modules import Channels, normalisation_from, unknown_normalisation
 from robustnas.models.onnx_files import read_onnx
 from robustnas.models.pt2 import read_pt2
 from robustnas.networks.frozen import follows_graph
@@ -71,8 +74,16 @@ class ModelSpec:
         return self.source.image_shape if isinstance(self.source, Model) else None
 
     @property
-    def cropped(self) -> bool:
-        return self.card.cropped if self.card else isinstance(self.source, Model) and self.source.cropped
+    def resizing(self) -> Resizing:
+        if self.card is not None:
+            return self.card.resizing
+        return self.source.resizing if isinstance(self.source, Model) else STRETCH
+
+    @property
+    def training(self) -> Mapping[str, Any]:
+        if self.card is not None:
+            return self.card.training
+        return self.source.training if isinstance(self.source, Model) else {}
 
     @property
     def is_pretrained(self) -> bool:
@@ -105,6 +116,7 @@ class ModelSpec:
         size: Size = (None, None),
         classes: ClassNames | None = None,
         device: torch.device | None = None,
+        trust_code: bool = False,
     ) -> "ModelSpec":
         """A model to use as it is. `device` is where a .pt2 file is to run."""
         checkpoint = None if weights is None else Checkpoint.read(weights)
@@ -114,6 +126,13 @@ class ModelSpec:
                 raise UsageError(f"{file} has its weights inside. Leave out --weights.")
             file = None  # of a run folder, only the architecture is meant
         if file is not None:
+            if file.suffix.lower() == ".pt2" and not trust_code:
+                raise UsageError(
+                    f"{file} is a .pt2 file, which can run any code when it is loaded. If you trust "
+                    "whoever made "
+                    "it, add --trust-code (in Python, trust_code=True). Run folders and ONNX files run "
+                    "no code."
+                )
             spec = _from_file(file, str(_path_of(given)), device)
         elif (code := _from_code(given, normalisation, needs_head=checkpoint is None)) is not None:
             spec = code
@@ -124,7 +143,7 @@ class ModelSpec:
         if isinstance(given, str | Path):
             spec = replace(spec, name=str(given))
         names = None if classes is None else read_class_names(classes)
-        return replace(spec, weights=checkpoint, normalisation=normalisation, classes=names)._sized(size)
+        return replace(spec, weights=checkpoint, classes=names)._normalised(normalisation)._sized(size)
 
     @classmethod
     def to_train(
@@ -159,7 +178,16 @@ class ModelSpec:
                         f"{excerpt(spec.name)}. Leave out the architecture, or give that one."
                     )
                 spec = replace(spec, size=(card.skeleton.cells, card.skeleton.channels))
-        return replace(spec, normalisation=normalisation)._sized(size)
+        return spec._normalised(normalisation)._sized(size)
+
+    def _normalised(self, normalisation: Normalisation | None) -> "ModelSpec":
+        """Code says for itself how it normalises, but an architecture with someone's weights does not."""
+        if self.weights is None:
+            return replace(self, normalisation=normalisation)
+        if isinstance(self.source, str) and self.weights.card is None and normalisation is None:
+            raise unknown_normalisation(f"{self.weights.name} holds only weights")
+        weights = replace(self.weights, is_normalised=normalisation is not None)
+        return replace(self, weights=weights, normalisation=normalisation)
 
     def _sized(self, size: Size) -> "ModelSpec":
         size = first_given(size, self.size)
@@ -201,7 +229,7 @@ def _from_file(path: Path, name: str, device: torch.device | None = None) -> Mod
         case ".pt2":
             model = Model.exported(*read_pt2(path, device), path)
         case ".onnx":
-            model = Model.exported(*read_onnx(path), path)
+            model = with_files_beside(Model.exported(*read_onnx(path), path), path)
         case _:
             model = read_model_file(path)
     size = (model.card.skeleton.cells, model.card.skeleton.channels) if model.card else (None, None)

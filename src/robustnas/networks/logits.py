@@ -16,7 +16,7 @@ _LOGIT_KEYS = ("logits", "logit", "out", "output", "scores")
 
 
 class Adapter(nn.Module):
-    """Resizes and normalises a copy of the images for `model`, and picks the logits out of its output."""
+    """Resizes, reorders and normalises a copy of the images for `model`, and picks out its logits."""
 
     mean: Tensor | None
     std: Tensor | None
@@ -26,10 +26,12 @@ class Adapter(nn.Module):
         model: nn.Module,
         normalisation: Normalisation | None = None,
         size: tuple[int, int] | None = None,
+        channel_order: list[int] | None = None,
     ) -> None:
         super().__init__()
         self.model = model
         self.size = size
+        self.channel_order = channel_order
         self.training = getattr(model, "training", False)  # frozen TorchScript has no mode
         for name, values in zip(("mean", "std"), normalisation or (None, None), strict=True):
             tensor = None if values is None else torch.tensor(values, dtype=torch.float32).view(1, -1, 1, 1)
@@ -38,6 +40,8 @@ class Adapter(nn.Module):
     def forward(self, images: Tensor) -> Tensor:
         if self.size is not None and tuple(images.shape[2:]) != self.size:
             images = F.interpolate(images, self.size, mode="bilinear")
+        if self.channel_order is not None:
+            images = images[:, self.channel_order]
         if self.mean is not None and self.std is not None:
             images = (images - self.mean) / self.std
         return call_for_logits(self.model, images, placement(self.model, images)[1])

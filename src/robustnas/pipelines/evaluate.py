@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from pathlib import Path
 
 import torch
 
@@ -11,6 +10,7 @@ from robustnas.attacks.running import default_batch_size
 from robustnas.core.errors import UsageError
 from robustnas.core.files import write_atomically
 from robustnas.core.notices import warn
+from robustnas.core.output_files import OutputFile
 from robustnas.data.evaluation import EvaluationData
 from robustnas.evaluation.corrupted_files import CorruptedFiles
 from robustnas.evaluation.corrupted_set import evaluate_published
@@ -48,7 +48,7 @@ class Evaluating:
     output: Output
 
     def on_data(
-        self, dataset: EvaluationData, source: ModelSpec | None, examples: Path | None
+        self, dataset: EvaluationData, source: ModelSpec | None, examples: OutputFile | None
     ) -> SavedEvaluation:
         """Attacks that need gradients are made on `source`, if there is one. `examples` is a PNG to draw."""
         attacks, device, seed = self.attacks, self.device, self.seed
@@ -92,8 +92,8 @@ class Evaluating:
             saved = folder.save_result(saved)
             if examples is not None:
                 grid = draw_examples(model.module, split, attacks, classes, device, seed, source=surrogate)
-                for path in (examples, folder.path / EXAMPLES):
-                    write_atomically(path, grid)
+                examples.write(grid)
+                write_atomically(folder.path / EXAMPLES, grid)
         return saved
 
     def on_corrupted(self, files: CorruptedFiles) -> SavedEvaluation:

@@ -9,15 +9,16 @@ import torch
 from robustnas.attacks.base import Attack
 from robustnas.core.errors import RobustNASError
 from robustnas.core.notices import note
+from robustnas.core.output_files import OutputFile
 from robustnas.core.results import Result
+from robustnas.core.seeds import digest
 from robustnas.data.dataset import Dataset
-from robustnas.data.provenance import DataRecord
 from robustnas.models.exported import Exporter, size_on_disk, staged
 from robustnas.models.model import Model
 from robustnas.models.onnx_files import latency_ms
 from robustnas.models.spec import ModelSpec
 from robustnas.networks.graph import Shape
-from robustnas.pipelines.onnx import Quantisation, link_to, quantise
+from robustnas.pipelines.onnx import Quantisation, quantise
 
 
 @dataclass(frozen=True)
@@ -43,12 +44,13 @@ class Int8:
     attack: Attack
 
 
-def export_model(spec: ModelSpec, model: Model, path: Path, int8: Int8 | None) -> ExportResult:
+def export_model(spec: ModelSpec, model: Model, path: Path, int8: Int8 | None, force: bool) -> ExportResult:
     assert model.image_shape is not None
     shape, is_onnx, details = model.image_shape, path.suffix.lower() == ".onnx", model.details()
-    if is_onnx:  # the file stays small, and tells nothing of the training images
-        details["data"] = model.record and _public_part(model.record)
-        details["source"] = link_to(spec.file, model, path)
+    identity = model.identity()
+    details["source"] = {"weights": identity["weights"]}
+    maker, source = f"export of {digest(identity)}", {"source": spec.file and spec.file.resolve()}
+    outputs = [OutputFile(path, maker, force, source)]
     exporter = Exporter(model.module, shape, spec.name)
     with staged(path) as file, tempfile.TemporaryDirectory() as scratch:
         copy, figures = Path(scratch) / "float.onnx", None
@@ -59,14 +61,16 @@ def export_model(spec: ModelSpec, model: Model, path: Path, int8: Int8 | None) -
         else:
             latency = latency_ms(file, shape) if is_onnx else _latency_as_onnx(exporter, copy, shape)
         size = size_on_disk(file)
+        outputs += [
+            OutputFile(path.with_name(each.name), maker, force)
+            for each in file.parent.iterdir()
+            if each != file
+        ]
+    for output in outputs:
+        output.record()
     return ExportResult(
         path, model.classes, shape, difference, size, latency, torch.get_num_threads(), figures
     )
-
-
-def _public_part(record: DataRecord) -> DataRecord:
-    is_named = record.location is not None and not Path(record.location).is_absolute()
-    return DataRecord(record.location if is_named else None, reader=record.reader, scale=record.scale)
 
 
 def _latency_as_onnx(exporter: Exporter, copy: Path, shape: Shape) -> float | None:

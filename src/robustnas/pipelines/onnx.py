@@ -9,10 +9,10 @@ import torch
 from torch import Tensor, nn
 
 from robustnas.attacks.base import Attack, Clean
-from robustnas.attacks.suites import AttackList, choose_attacks
 from robustnas.core.errors import UsageError, format_list
 from robustnas.core.isolation import evaluating
 from robustnas.core.notices import warn
+from robustnas.core.output_files import record_of
 from robustnas.core.progress import log
 from robustnas.data.dataset import Dataset
 from robustnas.evaluation.result import Evaluation
@@ -24,27 +24,17 @@ from robustnas.models.onnx_files import latency_ms, read_onnx, write_int8
 from robustnas.networks.logits import Adapter
 
 TRANSFERRED = " (transferred)"
-_BLACK_BOX = ("clean", "square:queries=1000")
+BLACK_BOX = ("clean", "square:queries=1000")
+TRANSFERABLE = ("pgd-linf",)
 _CALIBRATION_IMAGES, _CALIBRATION_BATCH = 256, 16
 _LARGEST_LOSS = 0.02
 
 
-def link_to(source: Path | None, model: Model, export: Path) -> dict[str, str] | None:
-    """What an ONNX file stores to find its source. The path is relative, so the two can move together."""
-    if source is None or source.suffix != ".safetensors":
-        return None
-    try:
-        path = Path(os.path.relpath(source.resolve(), export.resolve().parent))
-    except ValueError:  # they are on different drives
-        return None
-    return {"path": path.as_posix(), "weights": model.identity()["weights"]}
-
-
 def linked_source(export: Path, link: Mapping[str, str] | None) -> Path | None:
     """The model that `export` was made from, if it is still there and unchanged. Opening it runs no code."""
-    if not link:
+    if not link or not (place := record_of(export).get("source") or link.get("path")):
         return None
-    path = Path(os.path.normpath(export.resolve().parent / link["path"]))
+    path = Path(os.path.normpath(export.resolve().parent / place))
     try:
         if path.suffix == ".safetensors" and read_model_file(path).identity()["weights"] == link["weights"]:
             return path
@@ -54,21 +44,15 @@ def linked_source(export: Path, link: Mapping[str, str] | None) -> Path | None:
     return None
 
 
-def attacks_for_onnx(
-    attacks: AttackList | None, suite: str | None, eps: float | str | None, has_source: bool
-) -> dict[str, Attack]:
+def attacks_for_onnx(chosen: dict[str, Attack], has_source: bool, *, are_typed: bool) -> dict[str, Attack]:
     """Attacks keep their names as typed. Where the names are ours, they say which are transferred."""
-    typed = attacks is not None
-    if attacks is None and suite is None:
-        attacks = [*_BLACK_BOX, "pgd-linf"] if has_source else _BLACK_BOX
-    chosen = choose_attacks(attacks, suite, eps=eps, eps_must_act=True)
     if not has_source and (needy := [name for name, attack in chosen.items() if attack.needs_gradient]):
         raise UsageError(
             f"An ONNX file has no gradients for {format_list(needy)}. Give the model that it was exported "
             "from as --source, to transfer them from it, or use --attacks clean,square."
         )
     return {
-        name + TRANSFERRED if attack.needs_gradient and not typed else name: attack
+        name + TRANSFERRED if attack.needs_gradient and not are_typed else name: attack
         for name, attack in chosen.items()
     }
 
@@ -102,9 +86,10 @@ def check_source(exported: nn.Module, source: nn.Module, images: Tensor) -> None
             (exported(images).argmax(dim=1) == Adapter(source)(images).argmax(dim=1)).float().mean()
         )
     if agreement < 0.75:
-        warn(
-            f"The ONNX file and its source agree on only {agreement:.0%} of a sample of the images. Attacks "
-            "transfer badly between different models, so the transferred figures are too high."
+        raise UsageError(
+            f"The ONNX file and its source agree on only {agreement:.0%} of a sample of the images, so "
+            "attacks would not transfer. Give the model that was exported as --source, with its --mean "
+            "and --std."
         )
 
 

@@ -54,7 +54,7 @@ def _classified(paths: list[str], model: Model, device: torch.device) -> list[Pr
     pixels, found = {}, {}
     for path in paths:
         try:
-            pixels[path] = decode(path, model.image_shape, cropped=model.cropped, scale=scale)
+            pixels[path] = decode(path, model.image_shape, cropped=model.resizing.crops, scale=scale)
         except UnreadablePictureError as error:
             found[path] = Prediction(path, error=str(error))
     if pixels:
@@ -62,7 +62,12 @@ def _classified(paths: list[str], model: Model, device: torch.device) -> list[Pr
         logits = Adapter(model.module)(images)
         if not logits.isfinite().all():
             raise MeasurementError("The model's logits are not finite. Check its weights.")
-        for path, row in zip(pixels, logits.softmax(dim=1).cpu(), strict=True):
+        ends_in_softmax = bool((logits >= 0).all()) and torch.allclose(
+            logits.sum(dim=1), logits.new_ones(()), atol=1e-3
+        )
+        for path, row in zip(
+            pixels, (logits if ends_in_softmax else logits.softmax(dim=1)).cpu(), strict=True
+        ):
             index = int(row.argmax())
             label = model.classes[index] if model.classes else str(index)
             found[path] = Prediction(path, label, index, float(row[index]))

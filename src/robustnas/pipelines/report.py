@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from robustnas.core.errors import UsageError
-from robustnas.core.files import write_atomically
+from robustnas.core.output_files import OutputFile
 from robustnas.core.results import Result
 from robustnas.reports.contents import Contents
 from robustnas.reports.page import Page
@@ -19,7 +19,9 @@ class ReportResult(Result):
     figures: list[Path]
 
 
-def write_report(given: Sequence[Path], out: Path | None = None, form: str | None = None) -> ReportResult:
+def write_report(
+    given: Sequence[Path], out: Path | None = None, form: str | None = None, force: bool = False
+) -> ReportResult:
     """`form` is that in which each figure is also saved."""
     folders = {each.resolve(): RunFolder.read(each) for each in given}
     if not folders:
@@ -27,15 +29,18 @@ def write_report(given: Sequence[Path], out: Path | None = None, form: str | Non
     path = out or _default_page(list(folders.values()))
     if path.is_dir():
         path = path / REPORT
-    names = _short_names(list(folders))
+    # A run folder reserves the name of its page.
+    is_own = path.name == REPORT and RunFolder.find(path.parent) is not None
+    file, names = OutputFile(path, "report", force or is_own), _short_names(list(folders))
     page = Page.of({name: Contents.of(folder) for name, folder in zip(names, folders.values(), strict=True)})
-    write_atomically(path, page.html())
-    saved = []
-    if form:
-        for name, draw in page.drawings().items():
-            saved.append(path.parent / "figures" / f"{name}.{form}")
-            write_atomically(saved[-1], figure_bytes(draw(), form))
-    return ReportResult(path, saved)
+    drawings = page.drawings() if form else {}
+    figures = {
+        name: OutputFile(path.parent / "figures" / f"{name}.{form}", "report", force) for name in drawings
+    }
+    file.write(page.html())
+    for name, draw in drawings.items():
+        figures[name].write(figure_bytes(draw(), str(form)))
+    return ReportResult(path, [each.path for each in figures.values()])
 
 
 def _default_page(folders: list[RunFolder]) -> Path:

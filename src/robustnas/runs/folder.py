@@ -33,11 +33,18 @@ REPORT = "report.html"
 EXAMPLES = "examples.png"
 CONFIG, RECIPE = "config.toml", "config.recipe.toml"
 _LOCK = ".lock"
-_OUR_FILES = (
-    *(RESULT, JOURNAL, MODEL, CHECKPOINT, SUPERNET, REPORT, EXAMPLES),
-    *("curve.jsonl", "suite.jsonl", "refine-*.jsonl", f"model-*/{MODEL}", f"model-*/{CHECKPOINT}"),
-)
-_CHOSEN_BY_EARLIER_STAGES = ("arch", "archs")
+ERRORS = "errors.csv"
+_OUR_FILES = (RESULT, JOURNAL, MODEL, CHECKPOINT, SUPERNET, REPORT, EXAMPLES, RECIPE)
+_OWN_FILES = {
+    "run": (
+        *(f"{name}.jsonl" for name in ("curve", "suite", "refine-[0-9]*", "plan", "baseline", "race")),
+        *(ERRORS, "tradeoff.png", "race-[0-9]*.safetensors"),
+    ),
+    "compare": ("table.md", "table.csv", "table.tex", f"model-*/{MODEL}", f"model-*/{CHECKPOINT}"),
+    "correlate": ("seed-[0-9]*.jsonl",),
+}
+"""What a command writes besides."""
+_CHOSEN_BY_EARLIER_STAGES = ("arch", "archs", "starting_weights")
 _open_folders: set[Path] = set()
 
 
@@ -143,6 +150,7 @@ def open_run(
     settings: Mapping[str, object],
     *,
     growing: Collection[str] = (),
+    force: bool = False,
 ) -> Iterator[RunFolder]:
     """Create or resume the folder `out`, and hold its lock. Without `out`, the folder is temporary.
 
@@ -164,6 +172,8 @@ def open_run(
                 f"Another process is using {path}. Wait for it, or choose another --out."
             ) from None
         found, is_new = set(path.iterdir()), not (path / MANIFEST).exists()
+        if is_new:
+            _clear_the_way(path, kind, force)
         folder = _create(path, kind, identity, parent) if is_new else _resume(path, kind, identity, growing)
         for leftover in path.glob(f"{PARTIAL_PREFIX}*"):
             if leftover.is_file():
@@ -178,12 +188,21 @@ def open_run(
             raise
 
 
-def _create(path: Path, kind: str, identity: Identity, parent: RunFolder | None) -> RunFolder:
-    if taken := [file.relative_to(path) for pattern in _OUR_FILES for file in path.glob(pattern)]:
+def _clear_the_way(path: Path, kind: str, force: bool) -> None:
+    """A new run may write any of our file names, and would take a file that it finds for its own work."""
+    patterns = (*_OUR_FILES, *_OWN_FILES.get(kind, ()))
+    taken = sorted({file for pattern in patterns for file in path.glob(pattern) if file.is_file()})
+    if taken and not force:
         raise UsageError(
-            f"{path} is not a run folder, but holds {format_list(taken)}. Choose another --out, "
-            f"or restore its {MANIFEST} if that was lost."
+            f"{path} is not a run folder, but holds "
+            f"{format_list(file.relative_to(path) for file in taken)}. Choose another --out, restore its "
+            f"{MANIFEST} if that was lost, or add --force to replace them."
         )
+    for file in taken:
+        file.unlink()
+
+
+def _create(path: Path, kind: str, identity: Identity, parent: RunFolder | None) -> RunFolder:
     manifest = {"format": migrate.FORMAT, "kind": kind, "settings": identity.settings, "code": identity.code}
     manifest |= {"command": _command(), "versions": versions()}
     manifest["identity"] = digest(kind, identity.settings, identity.code)[:16]
@@ -220,7 +239,7 @@ def _retire_outdated_stage(parent: RunFolder, name: str, identity: Identity) -> 
         return
     places = (stage.path.with_name(f"{name}.stale-{number}") for number in itertools.count(1))
     retired = stage.path.rename(next(place for place in places if not place.exists()))
-    log.warning("%s was made for another architecture. It is kept as %s.", stage.path, retired.name)
+    log.warning("%s was made for another network. It is kept as %s.", stage.path, retired.name)
 
 
 def _release_if_unused(path: Path, found: set[Path]) -> None:

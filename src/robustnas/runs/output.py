@@ -17,6 +17,8 @@ class Output:
     settings: Mapping[str, object] = field(default_factory=dict)
     """What ties the folder, besides the settings that the pipeline resolves."""
     write_config: Callable[[Path], None] | None = None
+    force: bool = False
+    """Whether a new folder may replace files that it finds there."""
 
     @property
     def is_new(self) -> bool:
@@ -36,7 +38,9 @@ class Output:
     def open(
         self, kind: str, settings: Mapping[str, object], *, growing: Collection[str] = ()
     ) -> Iterator[RunFolder]:
-        with open_run(self.path, kind, {**self.settings, **settings}, growing=growing) as folder:
+        with open_run(
+            self.path, kind, {**self.settings, **settings}, growing=growing, force=self.force
+        ) as folder:
             if self.path is not None and self.write_config is not None:
                 self.write_config(folder.path)
             yield folder

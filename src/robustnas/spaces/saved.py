@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from robustnas.core.errors import UsageError
+from robustnas.core.resizing import STRETCH, Resizing
 from robustnas.networks.network import Network
 from robustnas.networks.weights import (
     DamagedFileError,
@@ -26,7 +27,7 @@ class ModelCard:
     classes: list[str]
     mean: list[float] | None = None
     std: list[float] | None = None
-    cropped: bool = False
+    resizing: Resizing = STRETCH
     origin: Origin = "architecture"
     data: dict[str, Any] | None = field(default=None, repr=False)
     """A `DataRecord`: where its data is, its pixel scale, and the hashes of the images that it saw."""
@@ -44,7 +45,13 @@ def card_from(details: Mapping[str, Any], path: Path) -> ModelCard:
     """The card in a model file's details."""
     try:
         stored = {f.name: details["card"][f.name] for f in fields(ModelCard) if f.name in details["card"]}
-        return ModelCard(**{**stored, "skeleton": Skeleton(**stored["skeleton"])})
+        return ModelCard(
+            **{
+                **stored,
+                "skeleton": Skeleton(**stored["skeleton"]),
+                "resizing": Resizing(**stored["resizing"]),
+            }
+        )
     except (KeyError, TypeError) as error:
         raise DamagedFileError(f"{path} has a damaged header ({error}). Restore it from a copy.") from None
 
