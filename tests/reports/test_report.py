@@ -40,7 +40,7 @@ def test_a_run_s_page_is_whole_self_contained_and_safe(tmp_path):
     assert "<script" not in page
     assert "&lt;img src=x&gt;" in page
     robust, (low, high) = result.evaluation.worst_case, result.evaluation.worst_case_interval
-    headline = f"Robust accuracy {robust:.1%} at l∞ 8/255; 95% interval {low:.1%} to {high:.1%}"
+    headline = f"Robust accuracy {robust:.1%} under l∞ 8/255 95% interval {low:.1%} to {high:.1%}"
     assert headline in words(page)
     assert f"猫 36 10 {100 * result.evaluation.per_class['clean']['猫']:.2f}" in words(page)
     assert f"Latency {result.latency_ms:.3g} ms per image on cpu, with" in words(page)

@@ -26,9 +26,9 @@ def images_text(evaluation: Json) -> str:
 
 
 def short_threat(evaluation: Json) -> str:
-    """For a table or a plot that shows each attack's radius too."""
+    """For a table that shows each attack's radius too."""
     threat = threat_of(evaluation)
-    return threat if len(threat) <= _LONGEST_RADIUS else "each radius"
+    return threat if len(threat) <= _LONGEST_RADIUS else "as below"
 
 
 def accuracy_table(evaluation: Json, remarks: Sequence[str] = ()) -> Table:
@@ -70,7 +70,7 @@ def accuracy_bars(series: Mapping[str, Mapping[str, Estimate]], chance: float | 
 
 def robust_bar(evaluation: Json) -> dict[str, Estimate]:
     robust = robust_accuracy(evaluation)
-    return {attack_label(ROBUST, short_threat(evaluation)): robust} if robust else {}
+    return {attack_label(ROBUST, threat_of(evaluation)): robust} if robust else {}
 
 
 def bars_of(evaluation: Json) -> dict[str, Estimate]:

@@ -66,13 +66,11 @@ def _outcome_text(search: Json) -> str:
 
 
 def _candidate_table(candidates: Sequence[Json], title: str = "") -> Table:
-    columns = [
-        counts("Rank"),
-        Column("Score", ".6g", missing="failed"),
-        counts("Params"),
-        Column("Architecture"),
+    columns = [counts("Rank"), Column("Score", ".6g"), counts("Params"), Column("Architecture")]
+    rows = [
+        [rank, "failed" if each.get("failure") else each["score"], each["params"], each["arch"]]
+        for rank, each in enumerate(candidates, start=1)
     ]
-    rows = [[rank, c["score"], c["params"], c["arch"]] for rank, c in enumerate(candidates, start=1)]
     return Table(columns, rows, title=title)
 
 

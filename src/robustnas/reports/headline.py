@@ -44,12 +44,12 @@ def has_uneven_classes(evaluation: Json) -> bool:
 
 def accuracy_headlines(evaluation: Json) -> list[Headline]:
     def headline(label: str, figure: Estimate, balanced: float | None, threat: str = "") -> Headline:
-        details = [f"at {threat}"] if threat else []
+        details = [f"under {threat}"] if threat else []
         if figure.interval:
             details.append(f"95% interval {figure.interval[0]:.1%} to {figure.interval[1]:.1%}")
         if balanced is not None and has_uneven_classes(evaluation):
             details.append(f"{balanced:.1%} balanced")
-        return Headline(label, f"{figure.value:.1%}", "; ".join(details))
+        return Headline(label, f"{figure.value:.1%}", details)
 
     headlines, label = [], ROBUST.capitalize()
     if robust := robust_accuracy(evaluation):
@@ -57,28 +57,28 @@ def accuracy_headlines(evaluation: Json) -> list[Headline]:
             headline(label, robust, evaluation.get("worst_case_balanced"), threat_of(evaluation))
         )
     elif reason := why_no_robust_accuracy(evaluation):
-        headlines.append(Headline(label, "unknown", reason))
+        headlines.append(Headline(label, "unknown", [reason]))
     if "clean" in evaluation["intervals"]:
         clean = Estimate(evaluation["accuracy"]["clean"], evaluation["intervals"]["clean"])
         headlines.append(headline("Clean accuracy", clean, (evaluation.get("balanced") or {}).get("clean")))
     if (corrupted := evaluation.get("corruption_mean")) is not None:
-        headlines.append(Headline("Under corruptions", f"{corrupted:.1%}", "the mean accuracy"))
+        headlines.append(Headline("Under corruptions", f"{corrupted:.1%}", ["the mean accuracy"]))
     if (chance := evaluation.get("chance")) is not None:
-        headlines.append(Headline("Chance", f"{chance:.1%}", "always predicting the most common class"))
+        headlines.append(Headline("Chance", f"{chance:.1%}", ["always predicting the most common class"]))
     return headlines
 
 
 def network_headlines(result: Json) -> list[Headline]:
     headlines = []
-    if best := result.get("best"):
+    if (best := result.get("best")) and best["score"] is not None:
         headlines.append(
-            Headline("Best score", f"{best['score']:.5g}", f"with {best['params']:,} parameters")
+            Headline("Best score", f"{best['score']:.5g}", [f"with {best['params']:,} parameters"])
         )
     if result.get("params") is not None:
-        macs = f"{result['macs']:,} multiply-accumulates (MACs) per image" if result.get("macs") else ""
+        macs = [f"{result['macs']:,} multiply-accumulates (MACs) per image"] if result.get("macs") else []
         headlines.append(Headline("Parameters", f"{result['params']:,}", macs))
     if latency := result.get("latency"):
         where = f"per image on {latency['device']}, with {counted(latency['threads'], 'thread')}"
         limit = "" if latency.get("limit_ms") is None else f" (the limit is {latency['limit_ms']:g} ms)"
-        headlines.append(Headline("Latency", f"{latency['ms']:.3g} ms", where + limit))
+        headlines.append(Headline("Latency", f"{latency['ms']:.3g} ms", [where + limit]))
     return headlines

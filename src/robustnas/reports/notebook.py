@@ -87,7 +87,7 @@ def _attack_rows(evaluation: Json) -> Iterator[Record]:
 
 def _comparison_rows(result: Json) -> Iterator[Record]:
     for row in result["rows"]:
-        record = _scalars(row)
+        record = _scalars(row) | _ends(row["worst_case_interval"], "worst_case_")
         for name in result["radii"]:
             record |= {name: row["accuracy"].get(name), **_ends(row["intervals"].get(name), f"{name} ")}
         yield record

@@ -38,7 +38,7 @@ class Section:
 class Headline:
     label: str
     value: str
-    detail: str = ""
+    details: Sequence[str] = ()
 
 
 def counted(count: int, noun: str, plural: str = "") -> str:

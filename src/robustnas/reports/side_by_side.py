@@ -6,12 +6,12 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from robustnas.reports.accuracy import accuracy_bars, radius_curves, radius_families, robust_bar, short_threat
+from robustnas.reports.accuracy import accuracy_bars, radius_curves, radius_families, robust_bar
 from robustnas.reports.attack_names import attack_kind, attack_label, radii_of
 from robustnas.reports.candidates import progress_plot, score_text
 from robustnas.reports.comparison import as_evaluation
 from robustnas.reports.contents import Contents
-from robustnas.reports.headline import ROBUST_MEANING, robust_accuracy, why_no_robust_accuracy
+from robustnas.reports.headline import ROBUST_MEANING, robust_accuracy, threat_of, why_no_robust_accuracy
 from robustnas.reports.proxies import agreement_table
 from robustnas.reports.searches import read_search
 from robustnas.reports.section import Drawing, Json, Section
@@ -57,7 +57,7 @@ def _accuracy(folders: Folders) -> Iterator[Section]:
         main = evaluations[0]
         robust: list[Cell] = [None, None]
         if figure := robust_accuracy(main):
-            robust = [figure, short_threat(main)]
+            robust = [figure, threat_of(main)]
             notes.append(ROBUST_MEANING)
         elif reason := why_no_robust_accuracy(main):
             robust = ["unknown", None]
@@ -79,7 +79,8 @@ def _accuracy(folders: Folders) -> Iterator[Section]:
     families = dict.fromkeys(family for curve in curves.values() for family in radius_families(curve))
     for number, family in enumerate(families, start=1):
         figures[f"accuracy-against-eps-{number}"] = partial(radius_curves, family, curves)
-    yield Section("Accuracy", [], [table], figures)
+    yield Section("Accuracy", tables=[table])
+    yield Section("Accuracy by attack and radius", figures=figures)
 
 
 def _training(folders: Folders) -> Iterator[Section]:

@@ -42,7 +42,7 @@ def _headline_lines(headlines: Sequence[Headline]) -> list[str]:
     values, lines = max((len(each.value) for each in headlines), default=0), []
     for each in headlines:
         start = f"{each.label:<{labels}}  {each.value}"
-        lines += _wrapped(each.detail, start.ljust(labels + values + 4)) or [start]
+        lines += _wrapped("; ".join(each.details), start.ljust(labels + values + 4)) or [start]
     return lines
 
 
