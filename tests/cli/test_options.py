@@ -46,7 +46,7 @@ def calls(files, data, trained):
     return {
         "run": [
             run | search | {"method": "proxy", "budget": 2, "recipe": BRIEF},
-            run | {"method": "auto", "budget": 1},
+            run | {"method": "auto", "budget": 1, "calibrate": False, "tradeoff": "none"},
         ],
         "search": [search | {"evaluator": name} for name in ("proxy", "supernet", "train", len)]
         + [search | {"table": files / "table.csv", "target": "acc"}],
@@ -108,6 +108,8 @@ def other_values(files, trained):
         "batch_size": 7,
         "lr": 0.01,
         "flip": "no",
+        "calibrate": True,
+        "tradeoff": "1/255",
         "threats": "rotation",
         "eps": "2/255",
         "suite": "whitebox",

@@ -99,6 +99,7 @@ def test_balanced_figures_are_shown_for_uneven_classes(shown, sizes, is_shown):
 @pytest.mark.parametrize(
     ("interval", "verdict"), [((0.01, 0.1), "is more"), ((-0.1, -0.01), "is less"), ((-0.01, 0.1), "is not")]
 )
+@pytest.mark.parametrize("shown", ["page", "notebook"], indirect=True)
 def test_the_baseline_is_compared_by_robust_accuracy(shown, interval, verdict):
     difference = {"robust": {"difference": 0.05, "interval": interval}}
     baseline = {"params": 900, "training_seconds": 9, "difference": difference}
@@ -109,6 +110,7 @@ def test_the_baseline_is_compared_by_robust_accuracy(shown, interval, verdict):
     assert "The model has no robust accuracy to compare" in shown("run", run)
 
 
+@pytest.mark.parametrize("shown", ["page", "notebook"], indirect=True)
 def test_a_network_chosen_without_a_race_has_no_score_and_has_not_failed(shown):
     only = {"arch": "resnet20", "score": None, "params": 900, "failure": None}
     text = shown("search", {"best": only, "top": [only], "evaluations": 0})

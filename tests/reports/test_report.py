@@ -33,7 +33,15 @@ def test_a_run_s_page_is_whole_self_contained_and_safe(tmp_path):
     page = result.report.read_text("utf-8")
     assert figure_names(page) == {
         *("accuracy under attack", "accuracy against eps 1", "accuracy by class", "confusion matrix"),
-        *("Examples", "cell normal", "cell reduce", "search progress", "operations normal"),
+        *(
+            "Examples",
+            "Accuracy against radius",
+            "tradeoff",
+            "cell normal",
+            "cell reduce",
+            "search progress",
+            "operations normal",
+        ),
         *("operations reduce", "training loss", "validation accuracy"),
     }  # no Pareto front: the proxy here is the parameter count
     assert all(source.startswith("data:") for source in re.findall('(?:src|href)="(.*?)"', page))

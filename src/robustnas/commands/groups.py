@@ -171,15 +171,21 @@ class Limits(Options):
         "Most multiply-accumulates per image.", default=None, resume="resolved", panel=LIMITS
     )
     max_latency_ms: float | None = option(
-        "Most milliseconds per image on this device.", default=None, resume="resolved", panel=LIMITS
+        "Most milliseconds per image, in onnxruntime on one thread of this CPU.",
+        default=None,
+        resume="resolved",
+        panel=LIMITS,
     )
     skips: int | None = option(
         "Exactly N skips in the normal cell.", default=None, resume="resolved", panel=LIMITS
     )
 
     def constraints(self) -> Constraints:
+        from robustnas.core.errors import import_extra
         from robustnas.strategies.domain import Constraints
 
+        if self.max_latency_ms is not None:
+            import_extra("onnxruntime", "onnx")
         return Constraints(self.max_params, self.max_macs, self.max_latency_ms, self.skips)
 
 
@@ -244,6 +250,19 @@ class FinalTraining(Training, Radius):
         from robustnas.attacks.norms import DEFAULT_EPS
 
         return recipe.eps if self.eps is not None or recipe.eps != DEFAULT_EPS else None
+
+
+class Calibration(Options):
+    calibrate: bool | None = option(
+        "Scale the logits so that confidences match the validation accuracy.",
+        default=None,
+        resume="resolved",
+        shown_default="on for rapid and finetune",
+    )
+
+    def calibrates(self, recipe: Recipe) -> bool:
+        """The papers' recipes keep their logits, on whose scale the papers' attacks depend."""
+        return recipe.selection == "balanced" if self.calibrate is None else self.calibrate
 
 
 class Threats(Options):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import time
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from robustnas.commands import groups
@@ -29,6 +30,7 @@ class RunOptions(
     groups.Limits,
     groups.FinalTraining,
     groups.Threats,
+    groups.Calibration,
     groups.AttackList,
     groups.ImageCount,
     groups.NetworkSize,
@@ -67,6 +69,13 @@ class RunOptions(
     suite: str | None = option("Further attacks, by the name of a suite such as whitebox.", default=None)
     attacks: AttackList | None = option(
         "The final attacks, with commas between. They always include clean and pgd-linf.", default=None
+    )
+    tradeoff: str | Sequence[float | str] | None = option(
+        "Radii to which the finished model is also tuned, with commas between, or none.",
+        default=None,
+        resume="resolved",
+        shown_default="0,2/255,4/255; none under --threats or --preset paper",
+        metavar="RADII",
     )
     refine: int | None = option(
         "Race the top K by short training first.",
@@ -108,6 +117,8 @@ def run(options: RunOptions) -> RunResult:
         method, constraints, settings = _search_then_train(options, defaults, preset)
     settings |= vars(constraints) | options.values(groups.ImageCount, groups.NetworkSize)
     attacks = _attacks(options, recipe)
+    tradeoff, calibrate = _radii(options, recipe), options.calibrates(recipe)
+    settings |= {"tradeoff": tradeoff or None, "calibrate": calibrate or None}
     output = options.output(
         **settings, method=name, suite=suite_name, preset=options.preset, budget=options.budget
     )
@@ -116,7 +127,17 @@ def run(options: RunOptions) -> RunResult:
         recipe = sized_recipe(recipe, dataset, preset.work, options.epochs)
     images = options.images or preset.test_images
     task = Task(
-        dataset, recipe, attacks, suite, images, constraints, options.baseline, options.seed, resources
+        dataset,
+        recipe,
+        attacks,
+        suite,
+        images,
+        constraints,
+        options.baseline,
+        options.seed,
+        resources,
+        tradeoff,
+        calibrate,
     )
     return run_method(name, method, task, output)
 
@@ -141,6 +162,21 @@ def _attacks(options: RunOptions, recipe: Recipe) -> dict[str, Attack]:
         choose_attacks(each, None, eps=recipe.eps) for each in ("clean,pgd-linf", options.attacks)
     )
     return usual | trained_threats(recipe) | given
+
+
+def _radii(options: RunOptions, recipe: Recipe) -> tuple[float, ...]:
+    from robustnas.attacks.norms import PgdLinf
+    from robustnas.training.objectives import OBJECTIVES
+
+    objective, given = OBJECTIVES[recipe.objective], options.tradeoff
+    can_tune = objective.attacks and objective.is_linf
+    if given is None:
+        given = "0,2/255,4/255" if can_tune and options.preset.lower() != "paper" else ()
+    if isinstance(given, str):
+        given = () if given.strip().lower() == "none" else given.split(",")
+    if given and not can_tune:
+        raise UsageError(f"--tradeoff needs a recipe that trains against l∞ alone, not {recipe.objective}.")
+    return tuple(sorted({PgdLinf.checked({"eps": each}, "--tradeoff").eps for each in given}))
 
 
 def _auto(

@@ -22,6 +22,7 @@ class TrainOptions(
     groups.DataSource,
     groups.FinalTraining,
     groups.Threats,
+    groups.Calibration,
     groups.AttackList,
     groups.ImageCount,
     groups.NetworkSize,
@@ -121,6 +122,7 @@ def train(options: TrainOptions) -> TrainResult:
         images=options.images,
         seconds=options.seconds,
         extra=extra,
+        calibrate=options.calibrates(recipe),
     )
 
 

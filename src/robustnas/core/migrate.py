@@ -96,6 +96,10 @@ def options(folder: Json, given: Json) -> Json:
     kind, settings, changes = folder["kind"], folder["settings"], dict[str, Any]()
     if kind == "run" and given.get("method") is None and settings.get("method") == "proxy":
         changes["method"] = "proxy"
+    if kind in ("run", "train") and given.get("calibrate") is None:
+        changes["calibrate"] = False
+    if kind == "run" and given.get("tradeoff") is None:
+        changes["tradeoff"] = "none"
     # Trained weights have always defaulted to `finetune`, whose selection is balanced.
     was_fast = settings.get("recipe", {}).get("selection") != "balanced"
     if kind in ("train", "compare") and given.get("recipe") is None and was_fast:

@@ -3,9 +3,7 @@
 import contextlib
 import hashlib
 import json
-import statistics
 import tempfile
-import time
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
@@ -29,7 +27,6 @@ _FLOAT_TYPES = {
     "tensor(float16)": torch.float16,
     "tensor(double)": torch.float64,
 }
-_WARM_UP, _FEWEST_TIMED, _MOST_TIMED, _TIMING_SECONDS = 3, 5, 200, 0.3
 
 
 def write_onnx(program: torch.export.ExportedProgram, path: Path, details: Mapping[str, object]) -> None:
@@ -99,19 +96,6 @@ def read_onnx(path: Path) -> tuple[nn.Module, dict[str, Any]]:
     with path.open("rb") as file:
         details["code"] = hashlib.file_digest(file, "sha256").hexdigest()[:16]
     return FixedBatch(module, batch) if isinstance(batch, int) else module, details
-
-
-def latency_ms(path: Path, shape: tuple[int, ...]) -> float:
-    """The median time of onnxruntime for one image, on as many threads as PyTorch has."""
-    module, times = OnnxModule(path), list[float]()
-    feed = {module.input.name: torch.rand(1, *shape, generator=torch.Generator().manual_seed(0)).numpy()}
-    while len(times) < _WARM_UP + _FEWEST_TIMED or (
-        len(times) < _MOST_TIMED and sum(times) < _TIMING_SECONDS
-    ):
-        started = time.perf_counter()
-        module.session.run(None, feed)
-        times.append(time.perf_counter() - started)
-    return 1000 * statistics.median(times[_WARM_UP:])
 
 
 def write_int8(source: Path, path: Path, batches: Iterable[Tensor]) -> None:

@@ -14,8 +14,8 @@ from robustnas.core.results import Result
 from robustnas.core.seeds import digest
 from robustnas.data.dataset import Dataset
 from robustnas.models.exported import Exporter, size_on_disk, staged
+from robustnas.models.latency import onnx_latency_ms
 from robustnas.models.model import Model
-from robustnas.models.onnx_files import latency_ms
 from robustnas.models.spec import ModelSpec
 from robustnas.networks.graph import Shape
 from robustnas.pipelines.onnx import Quantisation, quantise
@@ -59,7 +59,7 @@ def export_model(spec: ModelSpec, model: Model, path: Path, int8: Int8 | None, f
             figures = quantise(model, copy, file, int8.dataset, int8.images, int8.attack)
             latency: float | None = figures.after.latency_ms
         else:
-            latency = latency_ms(file, shape) if is_onnx else _latency_as_onnx(exporter, copy, shape)
+            latency = onnx_latency_ms(file, shape) if is_onnx else _latency_as_onnx(exporter, copy, shape)
         size = size_on_disk(file)
         outputs += [
             OutputFile(path.with_name(each.name), maker, force)
@@ -80,4 +80,4 @@ def _latency_as_onnx(exporter: Exporter, copy: Path, shape: Shape) -> float | No
     except RobustNASError as error:
         note(f"Its latency in onnxruntime was not measured. {error}")
         return None
-    return latency_ms(copy, shape)
+    return onnx_latency_ms(copy, shape)

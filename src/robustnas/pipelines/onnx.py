@@ -19,8 +19,9 @@ from robustnas.evaluation.result import Evaluation
 from robustnas.evaluation.streaming import evaluate_split
 from robustnas.models.exported import size_on_disk
 from robustnas.models.labels import labelling
+from robustnas.models.latency import onnx_latency_ms
 from robustnas.models.model import Model, read_model_file
-from robustnas.models.onnx_files import latency_ms, read_onnx, write_int8
+from robustnas.models.onnx_files import read_onnx, write_int8
 from robustnas.networks.logits import Adapter
 
 TRANSFERRED = " (transferred)"
@@ -126,7 +127,7 @@ def quantise(
         results.append(
             result := evaluate_split(module, test, attacks, cpu, 0, classes=classes, source=model.module)
         )
-        latency = latency_ms(file, test.image_shape)
+        latency = onnx_latency_ms(file, test.image_shape)
         figures.append(FileFigures(size_on_disk(file), latency, result.accuracy, result.intervals))
     before, after = (result.survived("clean") for result in results)
     if (loss := before.mean() - after.mean()) > _LARGEST_LOSS:

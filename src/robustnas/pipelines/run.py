@@ -20,10 +20,12 @@ from robustnas.models.model import read_model_file
 from robustnas.pipelines.auto.plan import CURVE_IMAGES, Plan
 from robustnas.pipelines.base import Choice, Method, Task
 from robustnas.pipelines.baseline import Baseline, train_baseline
+from robustnas.pipelines.errors import error_table
 from robustnas.pipelines.final_attacks import curve_attacks
 from robustnas.pipelines.report import write_report
-from robustnas.pipelines.train import train_in_folder
-from robustnas.runs.folder import EXAMPLES, MODEL, REPORT
+from robustnas.pipelines.tradeoff import TunedModel, draw_radii, tune_to_radii
+from robustnas.pipelines.train import TrainResult, train_in_folder
+from robustnas.runs.folder import ERRORS, EXAMPLES, MODEL, RADII, REPORT
 from robustnas.runs.journal import Journal
 from robustnas.runs.output import Output
 from robustnas.searching.limits import Latency, LatencyMeter
@@ -63,12 +65,16 @@ class RunResult(Result):
     class_counts: dict[str, dict[str, int]] = field(default_factory=dict)
     """By split, then by class."""
     latency_ms: float | None = None
-    """For one image in plain PyTorch. `latency` names the device and the threads."""
+    """For one image on the CPU. `latency` names the runtime and the threads."""
     latency: Latency | None = None
     training_path: str = ""
     training_seconds: float = 0.0
     images_seen: int = 0
     data: dict[str, str] = field(default_factory=dict)
+    tradeoff: list[TunedModel] = field(default_factory=list)
+    """The model tuned to other radii, from the smallest."""
+    errors: Path | None = None
+    """The table of the test images that are misclassified, clean or attacked."""
     baseline: Baseline | None = None
 
 
@@ -90,11 +96,17 @@ def run_method(name: str, method: Method, task: Task, output: Output) -> RunResu
             task.resources,
             images=choice.test_images,
             seconds=choice.plan.training_seconds if choice.plan else None,
+            calibrate=task.calibrate,
         )
         _deliver(trained.model, out)
+        tradeoff = tune_to_radii(task, trained, choice.recipe, out)
         with task.resources.here() as device:
             curve, suite = _attack_further(task, choice, out, device)
-            latency = LatencyMeter(out, device).timing(trained.arch, trained.skeleton)
+            _write_errors(task, choice, trained, out, device)
+            if tradeoff:
+                models = {each.eps: each for each in (TunedModel.of(task.recipe.eps, trained), *tradeoff)}
+                write_atomically(out / RADII, draw_radii(list(models.values()), dataset, device, task.seed))
+        latency = LatencyMeter(out).timing(trained.arch, trained.skeleton)
         latency = getattr(choice.ranking, "latency", None) or latency
         result = RunResult(
             *(trained.arch, trained.params, trained.macs, trained.skeleton, out / MODEL),
@@ -118,6 +130,8 @@ def run_method(name: str, method: Method, task: Task, output: Output) -> RunResu
             training_seconds=trained.training_seconds,
             images_seen=trained.images_seen,
             data=trained.data,
+            tradeoff=tradeoff,
+            errors=out / ERRORS,
             baseline=train_baseline(task, choice, trained, out) if task.has_baseline else None,
         )
         result = folder.save_result(result)
@@ -160,6 +174,12 @@ def _attack_further(
         out / EXAMPLES, draw_examples(model, test, task.suite or task.attacks, classes, device, task.seed)
     )
     return curve, suite
+
+
+def _write_errors(task: Task, choice: Choice, trained: TrainResult, out: Path, device: torch.device) -> None:
+    assert trained.network is not None and trained.evaluation is not None
+    test = task.dataset.test.limited(choice.test_images)
+    write_atomically(out / ERRORS, error_table(trained.network.to(device), test, trained.evaluation, device))
 
 
 def _class_counts(dataset: Dataset) -> dict[str, dict[str, int]]:

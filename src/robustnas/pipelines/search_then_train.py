@@ -4,7 +4,6 @@ import contextlib
 from dataclasses import dataclass
 from pathlib import Path
 
-from robustnas.core.devices import choose_device
 from robustnas.core.files import from_json
 from robustnas.core.notices import warn
 from robustnas.core.progress import log
@@ -59,7 +58,7 @@ class SearchThenTrain(Method):
             self.search.space,
             Skeleton(len(task.dataset.classes), task.dataset.image_shape, *first_given(self.size, usual)),
             task.constraints,
-            LatencyMeter(folder, choose_device(task.resources.device)),
+            LatencyMeter(folder),
             keep_cells=self.size[0] is not None,
             keep_channels=self.size[1] is not None,
         )

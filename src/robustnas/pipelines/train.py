@@ -19,6 +19,7 @@ from robustnas.data.extra_data import ExtraData
 from robustnas.evaluation.result import Evaluation
 from robustnas.evaluation.streaming import evaluate_split, weights_digest
 from robustnas.execution.resources import Resources
+from robustnas.models.calibration import calibrate_module
 from robustnas.models.for_training import card_for, inspected, untrained
 from robustnas.models.model import model_bytes, remember
 from robustnas.models.spec import ModelSpec
@@ -74,6 +75,7 @@ class Job:
     identity: dict[str, object]
     """Names its code and its first weights."""
     cost: Cost
+    calibrates: bool = False
 
     @classmethod
     def of(cls, spec: ModelSpec, dataset: Dataset, trainer: Trainer) -> "Job":
@@ -123,6 +125,9 @@ class Job:
         is_finished = ranks.from_leader(_is_finished(path, run))
         if not is_finished:
             trained, history = self.train(ranks, checkpoint, label)
+            ranks.leave()
+            if self.calibrates and self.trainer.data.validation is not None:
+                calibrate_module(trained, self.trainer.data.validation, ranks.device)
             Journal(path.parent).set_aside()
             self.save(trained, history, path, run)
         ranks.leave()
@@ -215,6 +220,7 @@ def train_in_folder(
     images: int | None = None,
     seconds: float | None = None,
     extra: ExtraData | None = None,
+    calibrate: bool = False,
 ) -> TrainResult:
     """Make or resume a `train` folder. `images` limits the test images, and `seconds` is a time to fill."""
     with collecting():
@@ -229,6 +235,8 @@ def train_in_folder(
         applicable(attacks, dataset.image_shape)  # a missing extra is named before the training
         test = dataset.test.limited(images)
         settings = job.identity | {"recipe": recipe, "data": dataset.identity(), "seed": seed}
+        if calibrate:
+            job, settings["calibrate"] = replace(job, calibrates=True), True
         if extra is not None:
             settings["extra_data"] = extra.identity
         output = output.or_default("train", settings)

@@ -1,6 +1,5 @@
 """Chooses the sections of each kind of result, with or without its run folder."""
 
-import shlex
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
@@ -17,9 +16,11 @@ from robustnas.reports.proxies import correlation_sections, score_sections
 from robustnas.reports.run import baseline_sections, choice_sections
 from robustnas.reports.searches import read_search
 from robustnas.reports.section import Headline, Json, Section
+from robustnas.reports.tradeoff import tradeoff_sections
 from robustnas.reports.training import training_sections
 from robustnas.reports.transfer import transfer_sections
-from robustnas.runs.folder import CHECKPOINT, EXAMPLES, RunFolder
+from robustnas.reports.verdict import baseline_warning
+from robustnas.runs.folder import CHECKPOINT, EXAMPLES, RADII, RunFolder
 
 _SECTIONS: dict[str, Callable[[Json], list[Section]]] = {
     "analyze": analysis_sections,
@@ -57,7 +58,8 @@ class Contents:
     def warnings(self) -> list[str]:
         if not self.result:
             return ["This run has not finished. Repeat its command to resume it."]
-        return list(self.result.get("warnings") or ())
+        first = [" ".join(lines)] if self.kind == "run" and (lines := baseline_warning(self.result)) else []
+        return [*first, *(self.result.get("warnings") or ())]
 
     def stage(self, kind: str) -> "Contents | None":
         """The search or the training: this result itself, or a part of a `run`."""
@@ -83,11 +85,9 @@ class Contents:
         )
 
     def files(self) -> list[Headline]:
-        """Where the command left its work, and what to run next."""
-        paths = {"Model": self.result.get("model")} if self.kind in ("run", "train") else {}
+        """Where the command left its work."""
+        paths = {"Model": self.result.get("model")} if self.kind == "train" else {}
         paths["Report"] = self.result.get("report")
-        if self.kind == "run":
-            paths["Next"] = f"robustnas export {shlex.quote(self.result['out'])} --out model.onnx"
         return [Headline(label, path) for label, path in paths.items() if path]
 
     def sections(self) -> list[Section]:
@@ -105,11 +105,15 @@ class Contents:
         if self.evaluation:
             splits = self.result.get("class_counts") if self.kind == "run" else None
             sections += accuracy_sections(self.evaluation, self.result) + baseline_sections(self.result)
+            sections += tradeoff_sections(self.result, self._png(RADII))
             sections += class_sections(self.evaluation, splits)
-        if self.folder and (path := self.folder.path / EXAMPLES).exists():
+        if examples := self._png(EXAMPLES):
             caption = "Under each image is the predicted class. A cross marks a wrong prediction."
-            sections.append(Section("Examples", captions=[caption], png=path.read_bytes()))
+            sections.append(Section("Examples", captions=[caption], png=examples))
         return sections
+
+    def _png(self, name: str) -> bytes:
+        return path.read_bytes() if self.folder and (path := self.folder.path / name).exists() else b""
 
     def _search(self) -> list[Section]:
         if self.result.get("plan") or not (search := self.stage("search")):  # a plan shows its own race

@@ -78,7 +78,8 @@ def network_headlines(result: Json) -> list[Headline]:
         macs = [f"{result['macs']:,} multiply-accumulates (MACs) per image"] if result.get("macs") else []
         headlines.append(Headline("Parameters", f"{result['params']:,}", macs))
     if latency := result.get("latency"):
-        where = f"per image on {latency['device']}, with {counted(latency['threads'], 'thread')}"
+        runtime, threads = latency.get("runtime", "PyTorch"), counted(latency["threads"], "thread")
+        where = f"per image in {runtime} on {latency['device']}, with {threads}"
         limit = "" if latency.get("limit_ms") is None else f" (the limit is {latency['limit_ms']:g} ms)"
         headlines.append(Headline("Latency", f"{latency['ms']:.3g} ms", [where + limit]))
     return headlines

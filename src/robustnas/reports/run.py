@@ -62,7 +62,7 @@ def _race_table(run: Json) -> Table:
     return Table(columns, rows, notes).without_empty_columns()
 
 
-def _verdict(run: Json) -> str:
+def baseline_relation(run: Json) -> str:
     if not robust_accuracy(run["evaluation"]):
         return "has no robust accuracy to compare with the baseline's"
     low, high = run["baseline"]["difference"]["robust"]["interval"]
@@ -86,8 +86,8 @@ def baseline_sections(run: Json) -> list[Section]:
             rows.append([name, radius, run["accuracy"][name], baseline["accuracy"][name], gaps[name]])
     columns = [Column("Attack"), Column("Radius"), *map(percentages, ("Model", "Baseline", "Difference"))]
     text = (
-        f"The model {_verdict(run)}. The baseline is small-resnet with {baseline['params']:,} parameters, "
-        f"trained for {baseline['training_seconds']:,.0f} s "
+        f"The model {baseline_relation(run)}. The baseline is small-resnet with {baseline['params']:,} "
+        f"parameters, trained for {baseline['training_seconds']:,.0f} s "
         f"against the model's {run['training_seconds']:,.0f} s."
     )
     note = "Differences are paired by image. Their 95% intervals leave out the variation between seeds."

@@ -6,17 +6,26 @@ from collections.abc import Iterator, Sequence
 from robustnas.reports.contents import Contents
 from robustnas.reports.section import Headline, Section
 from robustnas.reports.table import printable
+from robustnas.reports.verdict import baseline_warning, verdict
 
 _WIDTH = 100
 
 
 def terminal_text(contents: Contents) -> str:
     """The headlines come after the sections, where a terminal leaves them in view."""
+    if contents.kind == "run":  # the report has the details
+        return "\n".join(
+            map(printable, [*baseline_warning(contents.result), *map(_line, verdict(contents.result))])
+        )
     sections = [each for each in contents.sections() if each.text or each.tables or each.lines]
     has_titles, noted = sum(bool(each.title) for each in sections) > 1, set[str]()
     blocks = [list(_section_lines(section, has_titles, noted)) for section in sections]
     blocks += [_headline_lines(contents.headlines()), _headline_lines(contents.files())]
     return "\n\n".join("\n".join(block) for block in blocks if block)
+
+
+def _line(headline: Headline) -> str:
+    return f"{headline.label:<16} " + "  ".join(filter(None, [headline.value, "; ".join(headline.details)]))
 
 
 def _section_lines(section: Section, has_title: bool, noted: set[str]) -> Iterator[str]:

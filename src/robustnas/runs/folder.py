@@ -34,11 +34,12 @@ EXAMPLES = "examples.png"
 CONFIG, RECIPE = "config.toml", "config.recipe.toml"
 _LOCK = ".lock"
 ERRORS = "errors.csv"
+RADII = "tradeoff.png"
 _OUR_FILES = (RESULT, JOURNAL, MODEL, CHECKPOINT, SUPERNET, REPORT, EXAMPLES, RECIPE)
 _OWN_FILES = {
     "run": (
         *(f"{name}.jsonl" for name in ("curve", "suite", "refine-[0-9]*", "plan", "baseline", "race")),
-        *(ERRORS, "tradeoff.png", "race-[0-9]*.safetensors"),
+        *(ERRORS, RADII, "race-[0-9]*.safetensors"),
     ),
     "compare": ("table.md", "table.csv", "table.tex", f"model-*/{MODEL}", f"model-*/{CHECKPOINT}"),
     "correlate": ("seed-[0-9]*.jsonl",),

@@ -4,12 +4,10 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-import torch
-
 from robustnas.core.devices import torch_threads
 from robustnas.core.files import jsonable
 from robustnas.core.seeds import derive_rng, digest
-from robustnas.networks.latency import latency_ms
+from robustnas.models.latency import network_latency_ms
 from robustnas.runs.folder import LATENCIES
 from robustnas.runs.journal import Journal
 from robustnas.runs.journalled import JournalledMap, in_turn
@@ -25,12 +23,13 @@ _TYPICAL, _ENOUGH = 5, 3
 
 @dataclass(frozen=True)
 class Latency:
-    """The median time for one image in plain PyTorch."""
+    """The median time for one image."""
 
     ms: float
     device: str
     threads: int
     limit_ms: float | None = None
+    runtime: str = "PyTorch"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,22 +40,21 @@ class _Timing(Latency):
 class LatencyMeter(JournalledMap[tuple[str, Skeleton], _Timing]):
     """Timings vary, so each is recorded, and a resumed search draws the same candidates."""
 
-    def __init__(self, folder: Path, device: torch.device) -> None:
+    def __init__(self, folder: Path, device: object = None) -> None:
         super().__init__(Journal(folder, LATENCIES), _Timing, lambda timing: timing.key)
-        self._device = device
 
     def __call__(self, arch: str, skeleton: Skeleton) -> float:
         return self.timing(arch, skeleton).ms
 
     def timing(self, arch: str, skeleton: Skeleton) -> Latency:
         timing = self.map([(arch, skeleton)], in_turn(self._time))[0]
-        return Latency(timing.ms, timing.device, timing.threads)
+        return Latency(timing.ms, timing.device, timing.threads, runtime=timing.runtime)
 
     def _time(self, item: tuple[str, Skeleton]) -> _Timing:
         # One thread, as in the search loop, so that every timing that meets the limit is of one kind.
         with torch_threads(1):
-            ms = latency_ms(build_network(*item, seed=0), self._device)
-        return _Timing(ms, str(self._device), 1, key=self.key(item))
+            ms, runtime = network_latency_ms(build_network(*item, seed=0))
+        return _Timing(ms, "cpu", 1, runtime=runtime, key=self.key(item))
 
     def key(self, item: tuple[str, Skeleton]) -> str:
         return digest(item[0], jsonable(item[1]))[:16]

@@ -82,7 +82,7 @@ class Search:
         # With Ray, a named GPU is the cluster's, and this machine may have none.
         device = choose_device(None if resources.ray and resources.device != "cpu" else resources.device)
         warn(*device_warnings(device))
-        meter = LatencyMeter(folder.path, device)
+        meter = LatencyMeter(folder.path)
         domain = Domain(context.space, context.skeleton, self.constraints, setup.members, meter)
         domain.check_possible()
         measurer = setup.make(folder.path, device)

@@ -1,0 +1,115 @@
+"""The trade-off between accuracy and robustness: the finished model, tuned briefly to other radii."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+
+from robustnas.attacks.base import Target, eps_text
+from robustnas.attacks.norms import PgdLinf
+from robustnas.attacks.running import strongest_examples
+from robustnas.attacks.suites import choose_attacks
+from robustnas.core.notices import collecting
+from robustnas.core.progress import log
+from robustnas.core.statistics import classes_in_turn
+from robustnas.data.dataset import Dataset
+from robustnas.models.model import read_model_file
+from robustnas.models.spec import ModelSpec
+from robustnas.networks.frozen import frozen
+from robustnas.pipelines.base import Task
+from robustnas.pipelines.train import TrainResult, train_in_folder
+from robustnas.reports.examples import example_grid
+from robustnas.runs.output import Output
+from robustnas.training.recipes import Recipe
+
+_TUNING_SHARE, _FEWEST_IMAGES = 0.07, 1000
+_RATE_SHARE = 0.5
+_VALIDATION_IMAGES, _EXAMPLES = 32, 6
+TUNING_ATTACKS = ("clean", "pgd-linf")
+
+
+@dataclass(frozen=True)
+class TunedModel:
+    """Accuracies on the run's test images. At a radius of 0, the robust one is the clean one."""
+
+    eps: float
+    model: Path
+    clean: float | None
+    robust: float | None
+    clean_balanced: float | None
+    robust_balanced: float | None
+
+    @classmethod
+    def of(cls, eps: float, trained: TrainResult) -> "TunedModel":
+        evaluation = trained.evaluation
+        assert evaluation is not None
+        clean, balanced = evaluation.accuracy["clean"], evaluation.balanced.get("clean")
+        if eps == 0:
+            return cls(eps, trained.model, clean, clean, balanced, balanced)
+        return cls(eps, trained.model, clean, evaluation.worst_case, balanced, evaluation.worst_case_balanced)
+
+
+def tuning_images(main_images: int) -> int:
+    """How many images each radius trains on, after a main training of `main_images`."""
+    return min(max(round(_TUNING_SHARE * main_images), _FEWEST_IMAGES), main_images)
+
+
+def tuning_recipe(main: Recipe, eps: float, images: int) -> Recipe:
+    """One short cycle at lower rates. Its one epoch is kept, so validation only watches for divergence."""
+    changes = {
+        "eps": eps,
+        "objective": main.objective if eps else "standard",
+        "step": main.step and main.eps and main.step * eps / main.eps,
+        "epochs": 1,
+        "epoch_images": max(2, images),
+        "balance": main.balance or 0.0,  # so that the epoch may pass over the images several times
+        "schedule": "cyclic",
+        "warmup": 0.1,
+        "lr": _RATE_SHARE * main.lr,
+        "filter_lr": _RATE_SHARE * main.filter_lr,
+        "validation_images": _VALIDATION_IMAGES,
+        **dict.fromkeys(("eps_ramp", "final_lr", "averaging", "drop_path", "auxiliary", "awp"), 0),
+    }
+    return main.changed(changes, "the recipe")
+
+
+def tune_to_radii(task: Task, main: TrainResult, recipe: Recipe, folder: Path) -> list[TunedModel]:
+    """A model for each of `task.tradeoff`. Each starts from its neighbour on the side of the main model."""
+    assert main.evaluation is not None
+    images, tuned = tuning_images(main.images_seen), {recipe.eps: main}
+    for eps in sorted(set(task.tradeoff) - {recipe.eps}, key=lambda radius: abs(radius - recipe.eps)):
+        nearest = min(
+            (each for each in tuned if (each - recipe.eps) * (eps - recipe.eps) >= 0),
+            key=lambda each: abs(each - eps),
+        )
+        log.info("Tuning to the radius %s, on %s images", eps_text(eps) if eps else 0, f"{images:,}")
+        with collecting(forward=False):  # each stage's own result has its warnings
+            tuned[eps] = train_in_folder(
+                ModelSpec.to_train(None, tuned[nearest].model),
+                task.dataset,
+                tuning_recipe(recipe, eps, images),
+                choose_attacks(TUNING_ATTACKS if eps else "clean", None, eps=eps),
+                Output(folder / f"eps-{255 * eps:g}"),
+                task.seed,
+                task.resources,
+                images=main.evaluation.images,
+                calibrate=task.calibrate,
+            )
+    return [TunedModel.of(eps, tuned[eps]) for eps in sorted(set(task.tradeoff))]
+
+
+def draw_radii(models: Sequence[TunedModel], dataset: Dataset, device: torch.device, seed: int) -> bytes:
+    """A PNG with a row for each radius: test images under attack, and what that radius's model predicts."""
+    images, labels = dataset.test.subset(classes_in_turn(dataset.test.labels)[:_EXAMPLES]).tensors(device)
+    rows, predictions = {}, {}
+    for each in sorted(models, key=lambda each: each.eps):
+        name, attacked = f"ε = {eps_text(each.eps) if each.eps else 0}", images
+        with (
+            frozen(read_model_file(each.model).module.to(device), images) as model,
+            collecting(forward=False),
+        ):
+            if each.eps:
+                attacked = strongest_examples(Target(model, images, labels), PgdLinf(eps=each.eps), seed)
+            rows[name], predictions[name] = attacked.cpu().numpy(), model(attacked).argmax(dim=1).tolist()
+    return example_grid(rows, predictions, labels.tolist(), dataset.classes)
