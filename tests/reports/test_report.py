@@ -51,7 +51,7 @@ def test_a_run_s_page_is_whole_self_contained_and_safe(tmp_path):
     headline = f"Robust accuracy {robust:.1%} under l∞ 8/255 95% interval {low:.1%} to {high:.1%}"
     assert headline in words(page)
     assert f"猫 36 10 {100 * result.evaluation.per_class['clean']['猫']:.2f}" in words(page)
-    assert f"Latency {result.latency_ms:.3g} ms per image on cpu, with" in words(page)
+    assert f"Latency {result.latency_ms:.3g} ms per image in onnxruntime on cpu, with" in words(page)
     assert "HRS, the harmonic robustness score, is" in page
     drawn = [ElementTree.fromstring(base64.b64decode(s)) for s in re.findall('svg\\+xml;base64,(.*?)"', page)]
     assert {"猫", "$x^$"} <= {text for figure in drawn for text in figure.itertext()}
