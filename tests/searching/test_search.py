@@ -84,10 +84,12 @@ def test_latency_limits_are_measured_once_and_recorded(tmp_path, data, monkeypat
     options = {"space": "nb201", "budget": 6, "data": data, **TINY}
     with pytest.raises(robustnas.UsageError, match="ms, over --max-latency-ms"):
         robustnas.search(max_latency_ms=1e-6, **options)
-    monkeypatch.setattr(limits, "latency_ms", lambda network, device: network.graph.params / 1000)
+    monkeypatch.setattr(
+        limits, "network_latency_ms", lambda network: (network.graph.params / 1000, "onnxruntime")
+    )
     first = robustnas.search(out=tmp_path, max_latency_ms=8, **options)
     assert max(candidate.params for candidate in first.top) <= 8000
-    monkeypatch.setattr(limits, "latency_ms", None)
+    monkeypatch.setattr(limits, "network_latency_ms", None)
     assert robustnas.search(out=tmp_path, max_latency_ms=8, **options).top == first.top
 
 
@@ -111,9 +113,7 @@ def test_selection_never_sees_the_test_labels(tmp_path):
             "workers": 1,
         }
         results.append(
-            robustnas.run(
-                data=folder, out=tmp_path / f"{name}-run", method="proxy", space="nb201", **options, **TINY
-            )
+            robustnas.run(data=folder, out=tmp_path / f"{name}-run", space="nb201", **options, **TINY)
         )
     true, shuffled = results
     assert same_weights(robustnas.load(true.model), robustnas.load(shuffled.model))

@@ -64,7 +64,9 @@ def test_a_faulty_device_is_named_in_the_result(search, monkeypatch):
 
 
 def test_a_latency_limit_shows_the_time_the_device_and_the_threads(cli, data, tmp_path, monkeypatch):
-    monkeypatch.setattr(limits, "latency_ms", lambda network, device: network.graph.params / 1000)
+    monkeypatch.setattr(
+        limits, "network_latency_ms", lambda network: (network.graph.params / 1000, "onnxruntime")
+    )
     command = [
         "search",
         "--space=nb201",

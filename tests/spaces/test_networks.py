@@ -14,7 +14,7 @@ from tests.support import CELL, DEAD_BRANCH, DISCONNECTED, same_weights
 
 WITH_NONE = (
     "Genotype(normal=[('none', 0), ('none', 1), ('sep_conv_3x3', 2), ('skip_connect', 1)], "
-    "normal_concat=[1, 2, 3], "
+    "normal_concat=[3, 1, 2, 3], "
     "reduce=[('none', 0), ('dil_conv_5x5', 1)], reduce_concat=[2])"
 )
 WRN_WITH_CELL = "WRN(depths=[1, 2, 1], widths=[1, 2, 1], cell=[('sep_conv_3x3', 0), ('skip_connect', 1)])"

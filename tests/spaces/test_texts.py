@@ -70,7 +70,7 @@ def test_a_genotype_as_people_paste_it():
         ("darts_v3", "Did you mean 'darts_v"),
         ("Genotype(normal=[('sep_conv_9x9', 0), ('none', 1)])", "Unknown operation 'sep_conv_9x9'"),
         ("Genotype(normal=[('none', 0), ('none', 2)])", "does not exist yet"),
-        ("Genotype(normal=[('none', 0)])", "two edges a node"),
+        ("Genotype(normal=[('none', 0)])", "two edges per node"),
         ("Genotype(normal=[('none', 0), ('none', 1)], normal_concat=[7])", "normal_concat"),
         ("Genotype(normal=[('none', 0), ('none', 1)]", "brackets"),
         ("Genotype(normal=exit(3))", "not a number"),

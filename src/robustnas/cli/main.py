@@ -74,7 +74,7 @@ def main(arguments: list[str] | None = None) -> None:
         if not is_machine_error(error):
             raise
         _stop(f"Error: {machine_advice(error)}", 1)
-    except SystemExit as ending:
-        if ending.code == 130:
+    except SystemExit as stop:
+        if stop.code == 130:
             _stop("Interrupted. With the same --out, the command resumes where it stopped.", 130)
         raise

@@ -9,10 +9,12 @@ from typing import TYPE_CHECKING
 from robustnas.commands import groups
 from robustnas.commands.options import command, option
 from robustnas.core import limits
-from robustnas.core.errors import UsageError
+from robustnas.core.errors import UsageError, unknown
+from robustnas.data import DEFAULT_DATA
 
 if TYPE_CHECKING:
     from robustnas.core.registry import Spec
+    from robustnas.data.loading import Data
     from robustnas.pipelines.correlate import CorrelationResult
     from robustnas.proxies.base import Proxy
 
@@ -36,6 +38,15 @@ class CorrelateOptions(
     )
     proxy: Spec | Sequence[Spec] = option(
         groups.PROXIES_HELP, default="default", kw_only=False, resume="resolved"
+    )
+    rows: str | None = option(
+        "held-out, design or all, for a table whose column named half divides it so.",
+        default=None,
+        resume="resolved",
+        shown_default="held-out, if there are any",
+    )
+    data: Data | None = option(  # type: ignore[assignment]
+        default=None, shown_default=f"{DEFAULT_DATA}; a benchmark needs its own"
     )
     sample: int | None = option(
         "Use a seeded sample of N rows.", default=None, resume="resolved", between=(2, limits.TABLE_ROWS)
@@ -68,14 +79,21 @@ def correlate(options: CorrelateOptions) -> CorrelationResult:
     from robustnas.proxies.base import PROXIES
     from robustnas.spaces.base import Skeleton
     from robustnas.tables.loading import load_table
+    from robustnas.tables.table import HALVES
 
     proxies = _swept(options.proxy, options.sweep) | PROXIES.several("params")
     resources, table, output = options.resources(), load_table(options.table), options.output()
-    targets, dataset = split_names(options.target, "target column"), options.dataset(output, splits=["train"])
+    targets = split_names(options.target, "target column")
+    half = (options.rows or ("held-out" if table.halves else "all")).lower()
+    if half not in (*HALVES, "all"):
+        raise unknown("choice of rows", half, (*HALVES, "all"))
+    if options.data is None and (own := table.dataset_of(targets[0])):
+        raise UsageError(f"The column {targets[0]} was measured on {own}. Give those images with --data.")
+    dataset = options.dataset(output, splits=["train"])
     skeleton = Skeleton(len(dataset.classes), dataset.image_shape, *options.size())
     seeds = list(range(options.seed, options.seed + options.seeds))
     return correlate_proxies(
-        table, targets, proxies, options.sample, dataset, skeleton, seeds, output, resources
+        table, targets, proxies, half, options.sample, dataset, skeleton, seeds, output, resources
     )
 
 

@@ -30,7 +30,9 @@ _EVALUATOR_OPTIONS = (
 def parse_search(options: SearchOptions) -> Search:
     preset = choose_preset(options.preset)
     evaluator_name, evaluator = _evaluator(options)
-    strategy = _strategy(options, preset)
+    # A table is cheap to ask one row at a time, which is how bayes does best.
+    strategy_spec = options.strategy or ("bayes" if evaluator.known_archs() else "random")
+    strategy = _strategy(strategy_spec, preset)
     given = options.space or _space_of(evaluator.known_archs())
     space = SPACES.create(given, **strategy.space_settings.get(space_name(given), {}))
     warm_start = _warm_start(options, space, strategy, evaluator_name, evaluator)
@@ -38,7 +40,7 @@ def parse_search(options: SearchOptions) -> Search:
     return Search(
         space_name(given),
         space,
-        STRATEGIES.name(options.strategy),
+        STRATEGIES.name(strategy_spec),
         strategy,
         evaluator_name,
         evaluator,
@@ -91,13 +93,13 @@ def _evaluator(options: SearchOptions) -> tuple[str, Evaluator]:
     return name, EVALUATORS.create(spec, **flags)
 
 
-def _strategy(options: SearchOptions, preset: Preset) -> Strategy:
-    kind = STRATEGIES.parse(options.strategy)[0]
+def _strategy(spec: Spec, preset: Preset) -> Strategy:
+    kind = STRATEGIES.parse(spec)[0]
     defaults: dict[str, object] = {}
     for name, settings in preset.strategies.items():
         if issubclass(kind, STRATEGIES.lookup(name)):
             defaults |= settings
-    return STRATEGIES.create(options.strategy, **defaults)
+    return STRATEGIES.create(spec, **defaults)
 
 
 def _warm_start(

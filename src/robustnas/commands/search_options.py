@@ -47,7 +47,7 @@ class SearchOptions(
         resume="resolved",
         shown_default="proxy",
     )
-    strategy: Spec = option(default="random")
+    strategy: Spec | None = option(default=None, shown_default="random; bayes on a table")
     proxy: Spec | None = option(
         "The proxy evaluator's proxy. Otherwise, a warm start for bayes.", default=None
     )

@@ -96,6 +96,10 @@ def options(folder: Json, given: Json) -> Json:
     kind, settings, changes = folder["kind"], folder["settings"], dict[str, Any]()
     if kind == "run" and given.get("method") is None and settings.get("method") == "proxy":
         changes["method"] = "proxy"
+    if kind == "search" and given.get("strategy") is None:
+        changes["strategy"] = "random"
+    if kind == "correlate":
+        changes |= {"rows": given.get("rows") or "all", "data": given.get("data", "fashion-mini")}
     if kind in ("run", "train") and given.get("calibrate") is None:
         changes["calibrate"] = False
     if kind == "run" and given.get("tradeoff") is None:

@@ -39,18 +39,18 @@ class _Worker:
             try:
                 result, error = self._exchange(item)
             except (EOFError, OSError):
-                ending = f"with status {self._stop()}; it may have run out of memory"
+                cause = f"with status {self._stop()}; it may have run out of memory"
             else:
                 if error is None:
                     return result
                 if not is_device_error(error):
                     raise error
                 self._stop()
-                ending = f"of a device error ({first_line(error)})"
+                cause = f"of a device error ({first_line(error)})"
             if self._closed:
                 break
-            log.warning("A worker died %s.", ending)
-        return Lost(f"its worker died {ATTEMPTS} times, last {ending}")
+            log.warning("A worker died %s.", cause)
+        return Lost(f"its worker died {ATTEMPTS} times, last {cause}")
 
     def close(self) -> None:
         with self._lock:

@@ -22,7 +22,7 @@ from robustnas.runs.output import Output
 from robustnas.searching.scores import ScoreRow, score_rows, scoring_settings, unmeasured_rows
 from robustnas.spaces.base import Skeleton
 from robustnas.spaces.catalogue import check_sizes
-from robustnas.tables.agreement import Agreement, Values, agreement, nearly_constant
+from robustnas.tables.agreement import Agreement, Difference, Values, agreement, differences, nearly_constant
 from robustnas.tables.table import Table
 
 
@@ -40,12 +40,17 @@ class CorrelationResult(Result):
     seeds: list[int] = field(default_factory=list)
     unmeasured: int = 0
     """Networks that the machine failed to score. A repeat of the command tries them again."""
+    differences: dict[str, list[Difference]] = field(default_factory=dict)
+    """By target: each pair of proxies, compared on the same rows."""
+    rows: str = "all"
+    """Or `held-out` or `design`, for a table that is divided so."""
 
 
 def correlate_proxies(
     table: Table,
     target_names: Sequence[str],
     proxies: Mapping[str, Proxy],
+    half: str,
     sample: int | None,
     dataset: Dataset,
     skeleton: Skeleton,
@@ -53,6 +58,7 @@ def correlate_proxies(
     output: Output,
     resources: Resources,
 ) -> CorrelationResult:
+    table = table if half == "all" else table.half(half)
     columns = {name: table.column(name) for name in target_names}
     complete = _complete_rows(table.archs, columns, seeds[0])
     if len(complete) < 2:
@@ -78,7 +84,7 @@ def correlate_proxies(
             journal = JOURNAL if seed == seeds[0] else f"seed-{seed}.jsonl"
             scorer = ArchScorer(proxies, dataset.train, skeleton, seed)
             by_seed.append(score_rows(archs, scorer, skeleton, folder, resources, journal))
-        results = {}
+        scores, results = {proxy: _scores(by_seed, proxy) for proxy in proxies}, {}
         for name, values in targets.items():
             clean = table.clean_column(name)
             control = table.column(clean)[chosen] if clean else None
@@ -97,6 +103,8 @@ def correlate_proxies(
             report=output.path and output.path / REPORT,
             seeds=seeds,
             unmeasured=unmeasured,
+            differences={name: differences(scores, values) for name, values in targets.items()},
+            rows=half,
         )
         result = folder.save_result(result)
         if output.path:
@@ -110,10 +118,13 @@ def _complete_rows(archs: Sequence[str], columns: Mapping[str, Values], seed: in
     return sorted(complete, key=lambda row: (digest(seed, archs[row]), [c[row] for c in columns.values()]))
 
 
-def _agreement(by_seed: list[list[ScoreRow]], proxy: str, target: Values, clean: Values | None) -> Agreement:
+def _scores(by_seed: list[list[ScoreRow]], proxy: str) -> Values:
+    """Seeds×rows, with -inf for a failure."""
     scores = np.array([[row.scores[proxy] for row in rows] for rows in by_seed], dtype=float)
-    scores[np.isnan(scores)] = -np.inf
+    return np.where(np.isnan(scores), -np.inf, scores)
+
+
+def _agreement(by_seed: list[list[ScoreRow]], proxy: str, target: Values, clean: Values | None) -> Agreement:
     seconds = float(np.mean([row.seconds.get(proxy, 0.0) for rows in by_seed for row in rows]))
-    return agreement(
-        scores, target, np.array([row.params for row in by_seed[0]], dtype=float), clean, seconds
-    )
+    params = np.array([row.params for row in by_seed[0]], dtype=float)
+    return agreement(_scores(by_seed, proxy), target, params, clean, seconds)

@@ -65,7 +65,7 @@ def _log_mean_over_paths(nodes: list[Node], powers: list[float], factor: Callabl
 
 @PROXIES.register("path-capacity")
 class PathCapacity(GraphProxy):
-    """How much capacity the signal reaches, judged from the wiring alone.
+    """How much capacity the signal reaches, estimated from the wiring alone.
 
     Capacity, less a penalty for blurred paths and one for having no short path.
 

@@ -64,6 +64,18 @@ def agreement_table(proxies: Mapping[str, Json]) -> Table:
     return Table([Column("Proxy"), *figures, counts("Failed")], rows, notes)
 
 
+def _difference_table(differences: Sequence[Json]) -> list[Table]:
+    """Only the pairs with the first proxy or with the parameter count, so that the table stays short."""
+    rows: list[list[Cell]] = [
+        [each["name"], each["against"], estimate(each["kendall"], each["kendall_interval"])]
+        for each in differences
+        if each["name"] == differences[0]["name"] or "params" in (each["name"], each["against"])
+    ]
+    columns = [Column("Proxy"), Column("Minus"), Column("Difference in τ", "+.2f", missing="undefined")]
+    note = "Both proxies are compared on the same rows. An interval that includes 0 shows no difference."
+    return [Table(columns, rows, [note])] if rows else []
+
+
 def _rank_scatter(
     scores: Sequence[float | None], values: Sequence[float], proxy: str, target: str
 ) -> "Figure":
@@ -77,6 +89,8 @@ def _rank_scatter(
 def correlation_sections(result: Json) -> list[Section]:
     sections, seeds = [], len(result.get("seeds") or [0])
     sample = counted(result["n"], "network") + (f" and {seeds} seeds" if seeds > 1 else "")
+    if result.get("rows", "all") != "all":
+        sample += f", of the {result['rows']} half"
     captions = ["The plots show the first seed."] if seeds > 1 else []
     for number, (target, proxies) in enumerate(result["targets"].items(), start=1):
         values, figures = result["points"]["targets"][target], dict[str, Drawing]()
@@ -84,5 +98,6 @@ def correlation_sections(result: Json) -> list[Section]:
             if len(set(scores)) > 1 and len(set(values)) > 1 and scores != values:
                 figures[f"scatter-{number}-{index}"] = partial(_rank_scatter, scores, values, proxy, target)
         text = f"Rank correlation with {target}, on {sample}."
-        sections.append(Section(f"Against {target}", [text], [agreement_table(proxies)], figures, captions))
+        tables = [agreement_table(proxies), *_difference_table(result.get("differences", {}).get(target, []))]
+        sections.append(Section(f"Against {target}", [text], tables, figures, captions))
     return sections

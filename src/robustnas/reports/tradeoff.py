@@ -53,11 +53,9 @@ def tradeoff_sections(run: Json, examples: bytes) -> list[Section]:
         for each in models
     ]
     text = (
-        "The radius is how far an attacker may change each pixel. A smaller one costs less accuracy. "
-        "Each model "
-        "here was tuned briefly from the main one, and is attacked at its own radius. Choose the "
-        "smallest radius that covers the changes you need to withstand. `robustnas export` takes any of "
-        "these files."
+        "The radius is how far an attacker may change each pixel. A smaller one costs less accuracy. Each "
+        "model here was tuned briefly from the main one, and is attacked at its own radius. Choose the "
+        "smallest radius that covers the changes you need to withstand. Any of these files can be exported."
     )
     caption = "The images show each radius, with that model's predictions. A cross marks a wrong one."
     table = Table([Column("Radius"), *(percentages(_FIGURES[key]) for key in keys), Column("Model")], rows)

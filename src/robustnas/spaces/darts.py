@@ -56,11 +56,13 @@ def encode_cell(cell: Cell) -> Genes:
 
 def with_distinct_inputs(genes: Genes, rng: np.random.Generator) -> Genes:
     """One cell's genes, with a new second input wherever a node reads one state twice."""
-    mended = list(genes)
+    repaired = list(genes)
     for node, first in enumerate(range(1, len(genes), 4)):
         if genes[first] == genes[first + 2]:
-            mended[first + 2] = int(rng.choice([state for state in range(node + 2) if state != genes[first]]))
-    return tuple(mended)
+            repaired[first + 2] = int(
+                rng.choice([state for state in range(node + 2) if state != genes[first]])
+            )
+    return tuple(repaired)
 
 
 @SPACES.register("darts")

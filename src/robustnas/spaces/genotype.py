@@ -56,10 +56,10 @@ def _is_node(item: Any) -> bool:
 
 def checked_cell(name: str, edges: Any, concat: Any = None) -> Cell:
     """Validate one cell's fields. Without `concat`, every node is concatenated."""
-    if isinstance(edges, list) and all(map(_is_node, edges)):  # some tools print one list a node
+    if isinstance(edges, list) and all(map(_is_node, edges)):  # some tools print one list per node
         edges = [edge for node in edges for edge in node]
     if not isinstance(edges, list) or not edges or len(edges) % 2 or len(edges) > 2 * limits.NODES:
-        raise UsageError(f"The {name} cell must list two edges a node, for 1 to {limits.NODES} nodes.")
+        raise UsageError(f"The {name} cell must list two edges per node, for 1 to {limits.NODES} nodes.")
     for index, edge in enumerate(edges):
         if not (isinstance(edge, list) and [type(part) for part in edge] == [str, int]):
             raise UsageError(
@@ -82,8 +82,10 @@ def checked_cell(name: str, edges: Any, concat: Any = None) -> Cell:
         and concat
         and all(type(state) is int and state in states for state in concat)
     )
-    if not valid or len(set(concat)) < len(concat):
-        raise UsageError(f"{name}_concat must list different states between {states[0]} and {states[-1]}.")
+    if not valid or len(concat) > 2 + limits.NODES:
+        raise UsageError(
+            f"{name}_concat must list up to {2 + limits.NODES} states between {states[0]} and {states[-1]}."
+        )
     return cell._replace(concat=tuple(concat))
 
 

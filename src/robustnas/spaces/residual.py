@@ -56,7 +56,7 @@ class Residual:
         for name, most in (("depths", _DEEPEST), ("widths", _WIDEST)):
             sizes = getattr(self, name)
             if not (isinstance(sizes, list | tuple) and 2 <= len(sizes) <= _MOST_STAGES):
-                raise UsageError(f"A Residual's {name} must be a list of two to four numbers, one a stage.")
+                raise UsageError(f"A Residual's {name} must be a list of two to four numbers, one per stage.")
             object.__setattr__(self, name, tuple(_whole(name, size, 1, most) for size in sizes))
         if len(self.depths) != len(self.widths):
             raise UsageError(f"This Residual has {len(self.depths)} depths but {len(self.widths)} widths.")

@@ -1,8 +1,9 @@
 """How well scores rank known results. A statistic that is undefined is None."""
 
+import itertools
 import math
 import statistics
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -36,6 +37,16 @@ class Agreement:
     kendall_by_seed: list[float | None] = field(default_factory=list)
     kendall_deviation: float | None = None
     """The standard deviation of those, if there are several."""
+
+
+@dataclass(frozen=True)
+class Difference:
+    """The Kendall τ of `name` minus that of `against`. Its 95% interval draws the same rows for both."""
+
+    name: str
+    against: str
+    kendall: float | None
+    kendall_interval: tuple[float, float] | None
 
 
 def _varies(*columns: Values) -> bool:
@@ -77,22 +88,33 @@ def _mean(values: Iterable[float | None]) -> float | None:
     return statistics.fmean(defined) if defined else None
 
 
-def _interval(
-    statistic: Callable[[Values, Values], float | None], scores: Values, target: Values
-) -> tuple[float, float] | None:
+def _bootstrap(statistic: Callable[[Values, Values], float | None], scores: Values, target: Values) -> Values:
+    """The statistic of each resample, or NaN. The rows drawn depend only on their number."""
     if (scores == scores[0]).all():  # a proxy that ignores its seed
         scores = scores[:1]
     row_rng, seed_rng = np.random.default_rng(0), np.random.default_rng(1)
     values = []
     for _ in range(_RESAMPLES):
         rows = row_rng.integers(len(target), size=len(target))
-        value = _mean(statistic(seed[rows], target[rows]) for seed in seed_rng.choice(scores, len(scores)))
-        if value is not None:
-            values.append(value)
-    if not values:
+        values.append(_mean(statistic(s[rows], target[rows]) for s in seed_rng.choice(scores, len(scores))))
+    return np.array(values, dtype=float)
+
+
+def _interval(resampled: Values) -> tuple[float, float] | None:
+    if np.isnan(resampled).all():
         return None
-    low, high = np.percentile(values, [2.5, 97.5])
+    low, high = np.nanpercentile(resampled, [2.5, 97.5])
     return float(low), float(high)
+
+
+def differences(scores: Mapping[str, Values], target: Values) -> list[Difference]:
+    """Of each proxy from each later one. `scores` holds seeds×rows for each."""
+    taus = {name: _mean(kendall(seed, target) for seed in seeds) for name, seeds in scores.items()}
+    resampled = {name: _bootstrap(kendall, seeds, target) for name, seeds in scores.items()}
+    return [
+        Difference(a, b, None if x is None or y is None else x - y, _interval(resampled[a] - resampled[b]))
+        for (a, x), (b, y) in itertools.combinations(taus.items(), 2)
+    ]
 
 
 def agreement(
@@ -107,9 +129,9 @@ def agreement(
     defined = [tau for tau in taus if tau is not None]
     return Agreement(
         kendall=_mean(taus),
-        kendall_interval=_interval(kendall, seeds, target),
+        kendall_interval=_interval(_bootstrap(kendall, seeds, target)),
         spearman=_mean(spearman(each, target) for each in seeds),
-        spearman_interval=_interval(spearman, seeds, target),
+        spearman_interval=_interval(_bootstrap(spearman, seeds, target)),
         kendall_equal_size=_mean(kendall_equal_size(each, target, params) for each in seeds),
         kendall_given_clean=None
         if clean is None

@@ -2,6 +2,7 @@
 
 import csv
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 
 from robustnas.core.archives import is_archive, unpacked
@@ -71,11 +72,12 @@ def load_table(table: str | Path) -> Table:
     sheet = find_sheet(path, ARCH_HEADINGS)
     if sheet is None:
         raise UsageError(f"{path} has no column named arch. Add a header row that names one.")
-    return Table.of_sheet(sheet)
+    found = Table.of_sheet(sheet)
+    return replace(found, datasets=("cifar10", "signs")) if path in BUNDLED.values() else found
 
 
 def read_arch_list(path: Path, resolve: Callable[[str], str]) -> list[str]:
-    """One architecture a line, or a table with an `arch` column."""
+    """One architecture per line, or a table with an `arch` column."""
     sheet = find_sheet(path, ARCH_HEADINGS)
     if sheet is not None and (len(sheet.header) > 1 or sheet.tab):
         return archs_in(sheet, resolve)

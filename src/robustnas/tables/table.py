@@ -1,8 +1,8 @@
-"""Known results: one row an architecture."""
+"""Known results, with one row per architecture."""
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +13,8 @@ from robustnas.core.sheets import Sheet, fold_heading
 from robustnas.spaces.catalogue import tidy_arch
 
 ARCH_HEADINGS = ("arch", "architecture", "genotype")
+HALVES = ("held-out", "design")
+_PUBLISHED_DATASETS = ("cifar10", "cifar100", "imagenet16")
 
 
 def archs_in(sheet: Sheet, resolve: Callable[[str], str] = tidy_arch) -> list[str]:
@@ -32,6 +34,10 @@ class Table:
     columns: dict[str, NDArray[np.float64]]
     faults: dict[str, str]
     """Why each other column is not numbers. That matters only if it is asked for."""
+    halves: list[str] = field(default_factory=list)
+    """Each row's `design` or `held-out`, if the table is divided so."""
+    datasets: tuple[str, ...] = ()
+    """A benchmark's data sets. A column is of the one that its name starts with, or else of the first."""
 
     @classmethod
     def of_sheet(cls, sheet: Sheet) -> "Table":
@@ -41,11 +47,12 @@ class Table:
                 columns[name] = sheet.numbers(name)
             except UsageError as error:
                 faults[name] = str(error)
-        return cls(sheet.path, archs_in(sheet), columns, faults)
+        halves = [text.lower() for text in sheet.texts(half)] if (half := sheet.find("half")) else []
+        return cls(sheet.path, archs_in(sheet), columns, faults, halves if set(halves) == {*HALVES} else [])
 
     @classmethod
     def of_fractions(cls, origin: Path, rows: dict[str, dict[str, float]], scale: float = 100) -> "Table":
-        """From each architecture's accuracies, which are stored as percentages."""
+        """From a published benchmark's accuracies, which are stored as percentages."""
         if not rows:
             raise UsageError(f"{origin} holds no results.")
         names = dict.fromkeys(name for row in rows.values() for name in row)
@@ -54,7 +61,7 @@ class Table:
             name: np.array([_ten_digits(scale * row.get(name, math.nan)) for row in rows.values()])
             for name in names
         }
-        return cls(origin, [tidy_arch(arch) for arch in rows], columns, {})
+        return cls(origin, [tidy_arch(arch) for arch in rows], columns, {}, datasets=_PUBLISHED_DATASETS)
 
     @property
     def names(self) -> list[str]:
@@ -77,6 +84,18 @@ class Table:
         if not np.isfinite(values).any():
             raise UsageError(f"The column {name!r} of {self.path} is empty. Choose another.")
         return np.where(np.isfinite(values), values, np.nan)
+
+    def half(self, name: str) -> "Table":
+        """The rows of one of `HALVES`."""
+        rows = [row for row, half in enumerate(self.halves) if half == name]
+        if not rows:
+            raise UsageError(f"{self.path} has no column named half with design and held-out rows.")
+        columns = {heading: values[rows] for heading, values in self.columns.items()}
+        return replace(self, archs=[self.archs[row] for row in rows], columns=columns, halves=[])
+
+    def dataset_of(self, target: str) -> str | None:
+        named = [name for name in self.datasets if fold_heading(target).startswith(fold_heading(name))]
+        return max(named, key=len, default=next(iter(self.datasets), None))
 
     def clean_column(self, target: str) -> str | None:
         """The clean accuracy that goes with `target`, which may carry a data set's prefix."""

@@ -31,7 +31,7 @@ class NativeMuon:
         friction: float,
         kept: float,
     ) -> bool:
-        """For each bank, as a matrix of one row an output: m ← friction·m + g, and
+        """For each bank, as a matrix of one row per output: m ← friction·m + g, and
         w ← kept·w − length·orthogonalised(g + friction·m).
 
         Returns False, having changed nothing, where the kernels do not apply.
