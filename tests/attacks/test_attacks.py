@@ -16,8 +16,23 @@ from tests.oracles.attacks import SEMANTIC, norm_attack
 from tests.oracles.resnets import Pretrained, ResNet2B
 from tests.support import patterned
 
-SHORTENED = {"apgd-ce": ":steps=10", "autoattack": ":steps=5:queries=30", "square": ":queries=200"}
-LINF = ["fgsm", "pgd-linf", "mi-linf", "cw-linf", "apgd-ce", "autoattack", "square"]
+SHORTENED = {
+    "block-flip": ":queries=200",
+    "apgd-ce": ":steps=10",
+    "autoattack": ":steps=5:queries=30",
+    "square": ":queries=200",
+}
+LINF = [
+    "fgsm",
+    "pgd-linf",
+    "mi-linf",
+    "cw-linf",
+    "apgd-ce",
+    "autoattack",
+    "square",
+    "multi-targeted",
+    "block-flip",
+]
 L2 = ["pgd-l2", "mi-l2"]
 WIDENED = {"rotation": ":eps=40", "brightness": ":eps=0.7", "contrast": ":eps=0.95", "saturation": ":eps=1"}
 OURS = dict(

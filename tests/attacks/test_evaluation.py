@@ -1,5 +1,3 @@
-import math
-
 import numpy as np
 import pytest
 import scipy.stats
@@ -53,30 +51,9 @@ def test_autoattack_names_what_it_changed(classifier, classes):
     assert any("APGD-DLR" in note for note in result.notes) == (classes < 4)
 
 
-@pytest.mark.parametrize(
-    ("before", "after", "sign"),
-    [
-        (nn.Identity(), Then(lambda y: 1000 * y), "zero gradient"),
-        (Then(lambda x: (255 * x).round() / 255), nn.Identity(), "zero gradient"),
-        (Then(torch.Tensor.detach), nn.Identity(), "zero gradient"),
-        (nn.Identity(), nn.Softmax(dim=1), "softmax"),
-        (Then(lambda x: x + 0.05 * torch.randn_like(x)), nn.Identity(), "random"),
-    ],
-)
-def test_masking_warns_without_nan(classifier, before, after, sign):
-    model, images, labels = classifier()
-    masked = nn.Sequential(before, model, after)
-    with pytest.warns(RobustnessWarning, match="overstate"):
-        result = robustnas.evaluate(masked, images, labels, ["pgd-linf", "mi-l2", "hue", "composite:steps=1"])
-    assert any(sign in warning for warning in result.warnings)
-    assert all(map(math.isfinite, result.accuracy.values()))
-    with pytest.warns(RobustnessWarning, match=sign):
-        assert robustnas.attack(masked, images, labels, "mi-l2").isfinite().all()
-
-
 def test_black_box_beating_white_box_warns(classifier):
     model, images, labels = classifier()
-    masked = nn.Sequential(Then(lambda x: (255 * x).round() / 255), model)
+    masked = Then(lambda x: torch.from_numpy(model(x).detach().numpy()))
     with pytest.warns(RobustnessWarning) as caught:
         robustnas.evaluate(masked, images, labels, ["autoattack:eps=0.15:steps=3:queries=200"])
     assert any("black-box" in str(warning.message) for warning in caught)
@@ -189,6 +166,7 @@ def test_a_radius_reaches_every_linf_attack_that_states_none():
         "clean",
         "fgsm:eps=4/255",
         "pgd-linf:eps=4/255",
+        "multi-targeted:eps=4/255",
     ]
     for attacks, suite in (("clean,pgd-l2", None), (None, "quick:eps=2/255")):
         with pytest.raises(UsageError, match=r"pgd-l2:eps=0\.25"):

@@ -84,9 +84,9 @@ def test_a_journal_of_the_first_release_gives_its_figures_unless_the_model_diffe
 def test_autoattack_gathers_the_survivors_of_several_batches(subject, monkeypatch, tmp_path):
     calls, run_part = [], LibraryAttack._run_part
 
-    def counted(self, part, target, rows, batch):
-        calls.append((type(part).__name__, len(rows[batch])))
-        return run_part(self, part, target, rows, batch)
+    def counted(self, part, target):
+        calls.append((type(part).__name__, len(target.images)))
+        return run_part(self, part, target)
 
     monkeypatch.setattr(LibraryAttack, "_run_part", counted)
     spec = "autoattack:steps=3:queries=3"
@@ -124,7 +124,9 @@ class Noisy(nn.Module):
     def forward(self, images):
         weights = torch.randn_like(images)
         noise = 5 * (weights * (images - images.detach())).mean(dim=(1, 2, 3))
-        return torch.stack([torch.zeros(len(images)), 20 * (images.mean(dim=(1, 2, 3)) - 0.5 + noise)], dim=1)
+        return torch.stack(
+            [0.01 * torch.rand(len(images)), 20 * (images.mean(dim=(1, 2, 3)) - 0.5 + noise)], dim=1
+        )
 
 
 @pytest.mark.parametrize(
@@ -132,7 +134,7 @@ class Noisy(nn.Module):
 )
 def test_eot_breaks_a_model_whose_single_gradients_are_noise(name):
     images, labels = torch.full((4, 1, 16, 16), 0.44), torch.zeros(4, dtype=torch.long)
-    once, averaged = f"{name}:eps=0.1", f"{name}:eps=0.1:eot=100"
+    once, averaged = f"{name}:eps=0.1:eot=1", f"{name}:eps=0.1:eot=100"
     result = robustnas.evaluate(Noisy(), images, labels, [once, averaged])
     assert result.accuracy == {once: 1, averaged: 0}
     assert result.settings[averaged]["eot"] == 100

@@ -84,3 +84,20 @@ def pgd_training_step(model, optimiser, images, labels):
     torch.nn.utils.clip_grad_norm_(model.parameters(), 5)
     optimiser.step()
     return loss.item()
+
+
+def linear_survivors(weight, bias, images, labels, eps, *, l2=False):
+    """Exactly which images a linear model keeps. The l2 optimum in the image range is found by bisection."""
+    flags = []
+    for image, label in zip(images.flatten(1).double(), labels, strict=True):
+        slopes, offsets = (weight - weight[label]).double(), (bias - bias[label]).double()
+        best = (eps * slopes.sign()).clamp(-image, 1 - image)
+        if l2:
+            low, high = torch.zeros(len(slopes), 1), torch.full((len(slopes), 1), 1e4)
+            for _ in range(40):
+                middle = (low + high) / 2
+                best = (middle * slopes).clamp(-image, 1 - image)
+                fits = best.norm(dim=1, keepdim=True) <= eps
+                low, high = torch.where(fits, middle, low), torch.where(fits, high, middle)
+        flags.append(bool((((image + best) * slopes).sum(dim=1) + offsets).max() <= 0))
+    return torch.tensor(flags).numpy()

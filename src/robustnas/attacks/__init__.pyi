@@ -3,8 +3,10 @@ from .autoattack import ApgdCe as ApgdCe
 from .autoattack import Square as Square
 from .autoattack import StandardAutoAttack as StandardAutoAttack
 from .base import Clean as Clean
+from .block_flip import BlockFlip as BlockFlip
 from .composite import Composite as Composite
 from .corruptions import Corruption as Corruption
+from .multi_targeted import MultiTargeted as MultiTargeted
 from .norms import Fgsm as Fgsm
 from .norms import MarginLinf as MarginLinf
 from .norms import MomentumL2 as MomentumL2

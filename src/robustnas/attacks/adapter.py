@@ -25,8 +25,8 @@ class Adapted:
     """`model`, which takes `dtype`, as a classifier. Where autograd fails on it, the gradient is zero."""
 
     def __init__(self, model: Callable[[Tensor], object], dtype: torch.dtype) -> None:
-        self._model = model
-        self._dtype = dtype
+        self.function = model
+        self.dtype = dtype
         self._gradient_was_tried = False
         self.gradient_fault: str | None = None
         """Why autograd fails on this model, once a gradient has been asked for."""
@@ -39,12 +39,12 @@ class Adapted:
             if wants_gradient and self.gradient_fault is None:
                 return self._differentiable(images)
             with torch.no_grad():
-                logits = call_for_logits(self._model, images.detach(), self._dtype)
+                logits = call_for_logits(self.function, images.detach(), self.dtype)
         except Exception as error:
             if isinstance(error, RobustNASError) or is_machine_error(error):
                 raise
             raise ForwardError(
-                f"The model fails on {self._dtype} images shaped {tuple(images.shape)}: "
+                f"The model fails on {self.dtype} images shaped {tuple(images.shape)}: "
                 f"{type(error).__name__}: {first_line(error).rstrip('.')}. "
                 "It must take one N×C×H×W batch, for any N. Check the image size and the channels."
             ) from error
@@ -52,8 +52,8 @@ class Adapted:
 
     def _differentiable(self, images: Tensor) -> Tensor:
         inputs = images.view_as(images)
-        logits = _linked(call_for_logits(self._model, inputs, self._dtype), inputs)
-        if self._dtype == torch.float16:
+        logits = _linked(call_for_logits(self.function, inputs, self.dtype), inputs)
+        if self.dtype == torch.float16:
             _scale_gradients(inputs, logits)
         inputs.register_hook(lambda gradient: gradient.nan_to_num(0.0))
         return logits
@@ -97,6 +97,18 @@ def attackable(model: nn.Module, images: Tensor) -> Iterator[Classifier]:
         is_ours = isinstance(model, Network) and model.graph.layers[0].shape == images.shape[1:]
         fits = is_ours and classifier is not model and dtype == images.dtype
         yield classifier if fits else Adapted(classifier, dtype)
+
+
+def in_few_shapes(model: Classifier, device: torch.device) -> Classifier:
+    """An accelerator plans anew for each batch size, so there sizes are padded to 1, 2, 3, 4, 6, 8, 12..."""
+
+    def padded(images: Tensor) -> Tensor:
+        count = len(images)
+        unit = 1 << max(0, count.bit_length() - 2)
+        extra = -count % unit
+        return model(torch.cat([images, images[:extra].detach()]))[:count] if extra else model(images)
+
+    return model if device.type == "cpu" else padded
 
 
 def working_copy(model: nn.Module, images: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:

@@ -34,7 +34,8 @@ class Ascent:
 
     threat: Threat
     steps: int
-    step: float
+    step: float | tuple[float, ...]
+    """The length of every step, or of each."""
     loss: Loss = cross_entropy
     momentum: float = 0.0
     eot: int = 1
@@ -42,7 +43,7 @@ class Ascent:
     def __call__(self, target: Target, start: Tensor | None = None) -> tuple[Attacked, Tensor]:
         """The attacked images and their perturbations. Without `start`, it begins at the clean images."""
         if self.eot > 1 and target.keep != "last":
-            # A random model errs at some iterate by luck alone, so only the last is judged, by a new draw.
+            # A random model errs at some iterate by luck alone, so only the last is tested, by a new draw.
             attacked, last = self(replace(target, keep="last"), start)
             return target.judged(attacked.images), last
         images, labels = target.images, target.labels
@@ -64,16 +65,18 @@ class Ascent:
                     self._record(
                         kept, survived, rows, current, is_correct(logits, labels), target.keep == "worst"
                     )
+                loss = self.loss(logits, labels)  # also of the last iterate, for a loss that keeps a record
                 if final or (target.keep == "first" and images.is_cpu and not survived.any()):
                     break
-                gradient = input_gradient(self.loss(logits, labels), point)
+                gradient = input_gradient(loss, point)
             for _ in range(self.eot - 1):  # a sum will do for the mean, as only its direction is used
                 point = current.detach().requires_grad_()
                 loss = self.loss(target.model(self.threat.apply(images, point)), labels)
                 gradient = gradient + input_gradient(loss, point)
             if self.momentum:
                 gradient = velocity = self.momentum * velocity + rescaled(gradient, _mean_size)
-            current = self.threat.project(images, current + self.step * self.threat.direction(gradient))
+            length = self.step[step] if isinstance(self.step, tuple) else self.step
+            current = self.threat.project(images, current + length * self.threat.direction(gradient))
             if target.keep == "first" and compacts_after(step, images.device):
                 alive = survived[rows].nonzero()[:, 0]
                 if not len(alive):

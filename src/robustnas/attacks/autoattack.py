@@ -1,27 +1,24 @@
 """APGD-CE, Square and AutoAttack (Croce and Hein, 2020), through pyautoattack."""
 
 import copy
-import functools
 import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any, ClassVar, Literal, Self
+from typing import Any, ClassVar
 
 import torch
-from pydantic import model_validator
 from torch import Tensor
 
-from robustnas.attacks.base import ATTACKS, Attack, Attacked, Target, on_survivors, per_image
+from robustnas.attacks.base import ATTACKS, Attacked, Target, in_batches, on_survivors, per_image
 from robustnas.attacks.gradient import GradientAttack
-from robustnas.attacks.norms import DEFAULT_EPS, on_pixel_scale
+from robustnas.attacks.norms import EitherNorm
 from robustnas.attacks.scaling import WORKABLE, LogitRange
-from robustnas.core.devices import in_chunks
 from robustnas.core.notices import note, warn
-from robustnas.core.settings import Amount, Count
+from robustnas.core.settings import Count
 
 BLACK_BOX_WINS = (
     "Square, a black-box attack, broke images that the gradient attacks missed. "
-    "Gradients may be masked, so the figures may overstate robustness."
+    "Gradients may be masked, so the figures may overstate robustness. Add block-flip."
 )
 _SMALLEST_L2_SQUARE = 5
 # The library logs zero gradients at every restart. The result says so once.
@@ -39,25 +36,11 @@ def _float32_by_default() -> Iterator[None]:
         torch.set_default_dtype(before)
 
 
-class LibraryAttack(Attack):
+class LibraryAttack(EitherNorm):
     """Runs pyautoattack's attacks in turn ourselves, since its driver clears Python's trace hook."""
 
-    eps: Amount = DEFAULT_EPS
-    norm: Literal["linf", "l2"] = "linf"
-
-    @model_validator(mode="after")
-    def _suits_the_norm(self) -> Self:
-        if self.norm == "linf":
-            on_pixel_scale(self.eps)
-        elif "eps" not in self.model_fields_set:
-            raise ValueError("give eps with norm=l2, such as eps=0.5")
-        return self
-
-    def is_linf(self) -> bool:
-        return self.norm == "linf"
-
-    def budget_text(self) -> str:
-        return super().budget_text() if self.is_linf() else f"l2 {self.eps:g}"
+    def suffices_without_gradients(self, image_shape: tuple[int, ...]) -> bool:
+        return False  # Square alone leaves a robust model several points too high
 
     def _library(self, target: Target) -> Any:
         """An object that holds the four standard attacks, set up for `target`."""
@@ -82,14 +65,14 @@ class LibraryAttack(Attack):
         """`part` on the images that are still unbroken, gathered into full batches."""
 
         def gathered(rows: Tensor) -> Attacked:
-            size = target.batch_size or len(rows)
-            batches = in_chunks(functools.partial(self._run_part, part, target, rows), len(rows), size)
-            return Attacked(*(torch.cat(tensors) for tensors in zip(*batches, strict=True)))
+            survivors = target.at(target.images, rows)
+            return in_batches(
+                survivors, lambda batch: self._run_part(part, survivors.at(survivors.images, batch))
+            )
 
         return on_survivors(so_far, gathered)
 
-    def _run_part(self, part: Any, target: Target, rows: Tensor, batch: slice) -> Attacked:
-        survivors = target.at(target.images, rows[batch])
+    def _run_part(self, part: Any, survivors: Target) -> Attacked:
         clean = survivors.images.to(torch.float32, memory_format=torch.contiguous_format)
         with torch.no_grad(), _float32_by_default():
             images = part.perturb(clean.clone(), survivors.labels.clone())

@@ -9,6 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from robustnas.core.devices import in_chunks
 from robustnas.core.registry import Registry
 from robustnas.core.settings import Settings
 from robustnas.networks.frozen import Classifier
@@ -38,7 +39,7 @@ def per_image(values: Tensor, like: Tensor) -> Tensor:
 
 
 def input_gradient(loss: Tensor, point: Tensor) -> Tensor:
-    """Zero where the model gives no usable gradient; the evaluation warns about that."""
+    """Zero where the model gives no usable gradient; `inspection` finds that out."""
     if not loss.requires_grad:
         return torch.zeros_like(point)
     return torch.autograd.grad(loss, point, materialize_grads=True)[0].nan_to_num(0.0)
@@ -71,6 +72,7 @@ class Target:
 
     @torch.no_grad()
     def judged(self, images: Tensor) -> Attacked:
+        """These images, and which of them the model classifies correctly."""
         images = images.detach().clamp(0, 1)
         return Attacked(images, is_correct(self.model(images), self.labels))
 
@@ -87,6 +89,12 @@ def on_survivors(so_far: Attacked, attack: Callable[[Tensor], Attacked]) -> Atta
         return so_far
     images, survived = attack(rows)
     return Attacked(so_far.images.index_copy(0, rows, images), so_far.survived.index_copy(0, rows, survived))
+
+
+def in_batches(target: Target, attack: Callable[[slice], Attacked]) -> Attacked:
+    """What `attack(rows)` makes of the target's images, as many at a time as fit the device."""
+    count = len(target.images)
+    return Attacked(*map(torch.cat, zip(*in_chunks(attack, count, target.batch_size or count), strict=True)))
 
 
 def eps_text(eps: float) -> str:
@@ -126,6 +134,10 @@ class Attack(Settings, abc.ABC):
 
     def check_installed(self) -> None:
         """Raise a UsageError if a library that it needs is missing."""
+
+    def suffices_without_gradients(self, image_shape: tuple[int, ...]) -> bool:
+        """Whether its figure is sound on a model whose gradients are of no use."""
+        return not self.needs_gradient
 
     def is_linf(self) -> bool:
         """Whether its `eps` is an l∞ radius, which a command's --eps then sets."""

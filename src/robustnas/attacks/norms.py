@@ -1,13 +1,13 @@
 """Attacks bounded in l∞ or l2."""
 
-from typing import Annotated, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 import torch
-from pydantic import AfterValidator, AliasChoices, Field
+from pydantic import AfterValidator, AliasChoices, Field, model_validator
 from torch import Tensor
 
 from robustnas.attacks.ascent import Ascent, Loss, cross_entropy, margin
-from robustnas.attacks.base import ATTACKS, Attacked, Target, on_survivors
+from robustnas.attacks.base import ATTACKS, Attack, Attacked, Target, on_survivors
 from robustnas.attacks.gradient import GradientAttack
 from robustnas.attacks.scaling import USUAL, WORKABLE, LogitRange
 from robustnas.attacks.threats import Ball, L2Ball, LinfBall
@@ -22,6 +22,31 @@ def on_pixel_scale(eps: float) -> float:
 
 LinfRadius = Annotated[Amount, AfterValidator(on_pixel_scale)]
 DEFAULT_EPS = 8 / 255
+_DEFAULT_L2_EPS = 0.5
+
+
+class EitherNorm(Attack):
+    """An attack whose norm is a setting."""
+
+    eps: Amount = DEFAULT_EPS
+    norm: Literal["linf", "l2"] = "linf"
+
+    @model_validator(mode="before")
+    @classmethod
+    def _default_l2_radius(cls, values: Any) -> Any:
+        return {"eps": _DEFAULT_L2_EPS} | values if values.get("norm") == "l2" else values
+
+    @model_validator(mode="after")
+    def _linf_radius_fits(self) -> Self:
+        if self.is_linf():
+            on_pixel_scale(self.eps)
+        return self
+
+    def is_linf(self) -> bool:
+        return self.norm == "linf"
+
+    def budget_text(self) -> str:
+        return super().budget_text() if self.is_linf() else f"l2 {self.eps:g}"
 
 
 @ATTACKS.register("fgsm")
@@ -62,6 +87,8 @@ class Iterative(GradientAttack):
         return WORKABLE if self.start == "clean" else USUAL
 
     def run(self, target: Target) -> Attacked:
+        if self.eps == 0 and target.keep == "first":
+            return target.untouched()
         threat = self.ball(self.eps)
         step = self.eps * max(0.25, 2.5 / self.steps) if self.step is None else self.step
         ascent = Ascent(threat, self.steps, step, self.loss(), self.momentum, self.eot)
@@ -101,7 +128,7 @@ class PgdL2(Iterative):
     """Projected gradient descent within a Euclidean distance of ε."""
 
     ball: ClassVar[type[Ball]] = L2Ball
-    eps: Amount = 0.5
+    eps: Amount = _DEFAULT_L2_EPS
 
 
 @ATTACKS.register("mi-linf")

@@ -10,21 +10,13 @@ from dataclasses import dataclass
 from torch import Tensor
 
 from robustnas.attacks.base import Target
-from robustnas.core.notices import note, warn
+from robustnas.core.notices import note
 from robustnas.networks.frozen import Classifier
 
 _USUAL_LEAD = 4.0
 _SATURATING_MARGIN = 16
 """Past it, the top class's probability rounds to 1 in float32."""
 RESCALED = "The logits are unusually small or large, so some attacks rescaled them. No prediction changes."
-SMALL = (
-    "The logits are small, which weakens attacks on the cross-entropy, such as FGSM. "
-    "The figures of cw-linf and autoattack do not depend on their size."
-)
-HUGE = (
-    "The logits are so large that the cross-entropy has a zero gradient, so the attacks rescaled them. "
-    "Tools that do not will overstate this model's robustness."
-)
 
 
 @dataclass(frozen=True)
@@ -67,13 +59,8 @@ def rescaled_for(target: Target, logits: Tensor, allowed: LogitRange | None) -> 
     """`target`, or a copy whose logits have a usual size. `logits` are its clean ones."""
     factor = 1.0 if allowed is None else allowed.factor(logits)
     if factor == 1:
-        if allowed is WORKABLE and USUAL.factor(logits) > 1:
-            note(SMALL)
         return target
-    if WORKABLE.factor(logits) < 1:
-        warn(HUGE)
-    else:
-        note(RESCALED)
+    note(RESCALED)
     scaled = target.at(target.images)
     scaled.model = _Scaled(target.model, factor)
     return scaled

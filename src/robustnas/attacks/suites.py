@@ -37,10 +37,10 @@ SUITES: Registry[Suite] = Registry("suite", "robustnas.attacks.suites")
 
 @SUITES.register("quick")
 class Quick(Suite):
-    """Clean accuracy, FGSM and 20 steps of PGD."""
+    """Clean accuracy, FGSM, 20 steps of PGD, and multi-targeted, which is about as strong as AutoAttack."""
 
     def attacks(self) -> list[str]:
-        return ["clean", at_radius("fgsm", self.eps), at_radius("pgd-linf", self.eps)]
+        return ["clean", *(at_radius(name, self.eps) for name in ("fgsm", "pgd-linf", "multi-targeted"))]
 
 
 @SUITES.register("whitebox")

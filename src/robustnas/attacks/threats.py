@@ -9,9 +9,11 @@ from torch import Tensor
 
 from robustnas.attacks.base import per_image
 
+_NEWTON_STEPS = 8
+
 
 class Threat(abc.ABC):
-    """A perturbation is a tensor with one row an image."""
+    """A perturbation is a tensor with one row per image."""
 
     @abc.abstractmethod
     def sample(self, images: Tensor) -> Tensor: ...
@@ -73,9 +75,28 @@ class L2Ball(Ball):
         return self._inside_image(images, perturbation * shrink)
 
 
+class ExactL2Ball(L2Ball):
+    """Projects on to the ball and the image range at once, so what clipping cuts off is spent elsewhere."""
+
+    def project(self, images: Tensor, perturbation: Tensor) -> Tensor:
+        """That is clip(t·p), for the largest t ≤ 1 that fits. Newton's method finds t² from below."""
+        squares = perturbation.square().flatten(1)
+        room = torch.where(perturbation > 0, 1 - images, images).square().flatten(1)
+        budget, tiny = self.eps**2, torch.finfo(images.dtype).tiny
+        factor = (budget / squares.sum(dim=1, keepdim=True).clamp_min(tiny)).clamp_max(1)
+        for _ in range(_NEWTON_STEPS):
+            scaled = factor * squares
+            unused = budget - torch.minimum(scaled, room).sum(dim=1, keepdim=True)
+            if images.is_cpu and ((unused < 1e-4 * budget) | (factor == 1)).all():
+                break
+            slope = (squares * (scaled < room)).sum(dim=1, keepdim=True)
+            factor = (factor + unused.clamp_min(0) / slope.clamp_min(tiny)).clamp_max(1)
+        return self._inside_image(images, perturbation * per_image(factor.sqrt(), images))
+
+
 @dataclass(frozen=True)
 class Interval(Threat):
-    """One parameter an image, within `radius` of the value that changes nothing."""
+    """One parameter per image, within `radius` of the value that changes nothing."""
 
     transform: Callable[[Tensor, Tensor], Tensor]
     neutral: float

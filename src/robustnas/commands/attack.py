@@ -11,26 +11,28 @@ import torch.utils.data
 from torch import Tensor, nn
 from torch.utils.data import DataLoader
 
-from robustnas.attacks.adapter import attackable, like_original, working_copy
+from robustnas.attacks.adapter import attackable, in_few_shapes, like_original, working_copy
 from robustnas.attacks.base import ATTACKS, Attack, Target
-from robustnas.attacks.masking import Inspection
+from robustnas.attacks.inspection import inspect
 from robustnas.attacks.running import default_batch_size, strongest_examples
-from robustnas.attacks.suites import AttackList, attack_name, choose_attacks
+from robustnas.attacks.suites import AttackList, attack_name
 from robustnas.core import limits
 from robustnas.core.devices import in_chunks
 from robustnas.core.errors import RobustnessWarning, UsageError, check_range
 from robustnas.core.isolation import check_batch, placement, seeded
-from robustnas.core.notices import collecting, warn
+from robustnas.core.notices import collecting, with_notices
 from robustnas.core.seeds import derive_seed
 from robustnas.data.batches import class_names_of, image_count, labelled_batches
 from robustnas.data.dataset import Dataset, Split
+from robustnas.evaluation.classes import check_names_cover
 from robustnas.evaluation.result import Evaluation
 from robustnas.evaluation.streaming import evaluate_batches
+from robustnas.models.labels import output_of_each_class
+from robustnas.models.model import card_of
+from robustnas.pipelines.final_attacks import saved_model_attacks
 
 Labelled = Split | DataLoader[Any] | torch.utils.data.Dataset[Any]
 _LEAST_BATCH = 8
-_INSPECTED_IMAGES = 8
-"""Few, because `attack` may be called once for every batch of a training loop."""
 
 
 def attack(
@@ -46,8 +48,8 @@ def attack(
         seed: For random starts.
 
     Returns:
-        The attacked images, with the shape, type and device of `images`. Signs that the attack cannot
-        work on this model, such as blocked gradients, give a `RobustnessWarning`.
+        The attacked images, with the shape, type and device of `images`. The attack adapts to a random
+        model and to blocked gradients. Where it cannot, it gives a `RobustnessWarning`.
 
     Example:
         >>> adversarial = robustnas.attack(model, images, labels, "pgd-linf:eps=8/255:steps=20")
@@ -57,18 +59,18 @@ def attack(
     if reason := chosen.why_not_applicable(images.shape[1:]):
         _warn([f"{attack_name(attack)} is not applicable, since {reason}. The images come back unchanged."])
         return images.detach().clone()
-    example = working_copy(model, images[:1], labels[:1])[0]
-    with collecting(forward=False) as notices, attackable(model, example) as classifier:
+    size = default_batch_size(images.shape[1:], placement(model, images)[0])
+    first = working_copy(model, images[:size], labels[:size])
+    with collecting(forward=False) as notices, attackable(model, first[0][:1]) as classifier:
+        found = inspect(classifier, *first, seed, [chosen])
+        aimed_at, adapted = in_few_shapes(found.model, first[0].device), found.adapted(chosen)
 
         def attacked(part: slice) -> Tensor:
-            target = Target(classifier, *working_copy(model, images[part], labels[part]))
-            examples = strongest_examples(target, chosen, derive_seed(seed, part.start))
-            if part.start == 0:
-                with seeded(seed, example.device):
-                    warn(*Inspection(target, _INSPECTED_IMAGES).warnings(chosen))
-            return like_original(examples, images[part])
+            target = Target(aimed_at, *working_copy(model, images[part], labels[part]), batch_size=size)
+            return like_original(
+                strongest_examples(target, adapted, derive_seed(seed, part.start)), images[part]
+            )
 
-        size = default_batch_size(images.shape[1:], example.device)
         result = torch.cat(in_chunks(attacked, len(images), size))
     _warn(notices.warnings)
     return result
@@ -82,7 +84,7 @@ def evaluate(
     *,
     suite: str | None = None,
     batch_size: int | None = None,
-    seed: int = 0,
+    seed: int | None = None,
     eps: float | str | None = None,
     classes: Sequence[str] | None = None,
 ) -> Evaluation:
@@ -96,22 +98,27 @@ def evaluate(
         attacks: Names with optional settings, or `Attack` objects. A dict also names them in the result.
         suite: A named list, in place of `attacks`. The default is `quick`.
         batch_size: Images on the device at once. The default suits their size and the device.
-        seed: For random starts, and for a loader that shuffles.
-        eps: The radius of the suite, or of each l∞ attack that states none.
+        seed: For random starts, and for a loader that shuffles. The default is the training's, or 0.
+        eps: The radius of the suite, or of each l∞ attack that states none. The default is the
+            radius that a model from `robustnas.load` was trained at, or else 8/255.
         classes: The name of each label, in order. The default is the data's `classes`, or the numbers.
+            If the model has `classes` too, the two are matched by name.
 
     Returns:
-        Accuracy by attack and by class. Each of its `warnings` is also given as a `RobustnessWarning`.
+        The robust accuracy as `worst_case`, and accuracy by attack and by class.
+        Each of its `warnings` is also given as a `RobustnessWarning`.
 
     Example:
         >>> result = robustnas.evaluate(model, images, labels, ["clean", "pgd-linf:eps=4/255"])
         >>> result.accuracy["clean"], result.per_class["clean"]
         >>> robustnas.evaluate(model, loader, suite="whitebox").worst_case
     """
-    chosen = choose_attacks(attacks, suite, eps=eps, eps_must_act=True)
     check_range("The batch size", batch_size, 1, limits.IMAGES)
     device = placement(model, images if isinstance(images, Tensor) else torch.empty(0))[0]
-    with seeded(seed, device):
+    training = card.training if (card := card_of(model)) else {}
+    chosen = saved_model_attacks(training, eps, attacks, suite)
+    seed = training.get("seed", 0) if seed is None else seed
+    with seeded(seed, device), collecting(forward=False):
         batches: Iterable[tuple[Tensor, Tensor]]
         if _is_labelled(images):
             if labels is not None:
@@ -125,10 +132,27 @@ def evaluate(
             check_batch(pixels, labels)
             size, total = batch_size or default_batch_size(pixels.shape[1:], device), len(pixels)
             batches = zip(pixels.split(size), labels.split(size), strict=True)
+        if own := class_names_of(model):
+            batches, classes = _in_models_order(batches, own, classes)
         on_device = (working_copy(model, *batch) for batch in batches)
-        result = evaluate_batches(model, on_device, chosen, seed, classes, total)
+        result = with_notices(evaluate_batches(model, on_device, chosen, seed, classes, total))
     _warn(result.warnings)
     return result
+
+
+def _in_models_order(
+    batches: Iterable[tuple[Tensor, Tensor]], own: list[str], theirs: Sequence[str] | None
+) -> tuple[Iterable[tuple[Tensor, Tensor]], Sequence[str] | None]:
+    """The batches with labels numbered as the model numbers its classes, and the names in that order."""
+    if theirs is None:
+        return batches, None
+    outputs, names = output_of_each_class(own, list(map(str, theirs)), "the data")
+
+    def renumbered(labels: Tensor) -> Tensor:
+        check_names_cover(int(labels.max()), len(outputs))
+        return torch.tensor(outputs, device=labels.device)[labels.long()]
+
+    return ((images, renumbered(labels)) for images, labels in batches), names
 
 
 def _is_labelled(images: object) -> bool:

@@ -20,9 +20,14 @@ _FEWEST_IMAGES = 8
 _ENOUGH_FOR_A_CLASS = 5
 
 
+def check_names_cover(label: int, names: int) -> None:
+    if label >= names:
+        raise UsageError(f"There are {names} class names, but the labels go up to {label}. Name every class.")
+
+
 @dataclass(frozen=True)
 class Predictions:
-    """What a model with `outputs` logits said about the clean images."""
+    """What a model with `outputs` logits predicted for the clean images."""
 
     labels: NDArray[np.int64]
     predicted: NDArray[np.int64]
@@ -36,11 +41,7 @@ class Predictions:
         """Distinct names: ImageNet has two classes called `crane`. Without given names, the numbers."""
         if self.given_names is None:
             return [str(number) for number in range(max(self.labels.max(), self.predicted.max()) + 1)]
-        if self.labels.max() >= len(self.given_names):
-            raise UsageError(
-                f"There are {len(self.given_names)} class names, but the labels go up to "
-                f"{self.labels.max()}. Name every class."
-            )
+        check_names_cover(int(self.labels.max()), len(self.given_names))
         names = [str(name) for name in self.given_names]
         uses = Counter(names)
         return [name if uses[name] == 1 else f"{name} ({number})" for number, name in enumerate(names)]
@@ -78,17 +79,17 @@ class Predictions:
             return
         if self._near_chance():
             yield f"{self._chance_warning()} {advice}"
-        # Among few images of many classes, a good model leaves some unnamed too.
+        # Among few images of many classes, a good model never predicts some either.
         many_images = len(self.labels) >= _ENOUGH_FOR_A_CLASS * len(present)
         names, counts = self.names, np.bincount(self.labels)
-        unnamed = [
+        unused = [
             f"{names[label]!r} ({counts[label]} of the images)"
             for label in np.setdiff1d(present, self.predicted)
             if many_images or counts[label] >= _ENOUGH_FOR_A_CLASS
         ]
-        if unnamed:
-            noun = "class" if len(unnamed) == 1 else "classes"
-            yield f"The model never predicts the {noun} {format_list(unnamed)}."
+        if unused:
+            noun = "class" if len(unused) == 1 else "classes"
+            yield f"The model never predicts the {noun} {format_list(unused)}."
 
     def _output_warnings(self) -> Iterator[str]:
         if self.given_names is not None:
@@ -101,7 +102,7 @@ class Predictions:
         elif np.mean(self.predicted > self.labels.max()) > 0.5:
             yield (
                 f"The model has {self.outputs:,} outputs, but the labels only go up to {self.labels.max()}, "
-                "and most of its answers lie beyond them. It was probably trained for other classes."
+                "and most of its predictions lie beyond them. It was probably trained for other classes."
             )
 
     def _near_chance(self) -> bool:
@@ -113,10 +114,10 @@ class Predictions:
 
     def _chance_warning(self) -> str:
         right, counts = self.predicted == self.labels, np.bincount(self.labels)
-        verdict = "no better" if right.sum() <= counts.max() else "hardly better"
+        comparison = "no better" if right.sum() <= counts.max() else "hardly better"
         return (
-            f"The model is {verdict} than chance: its {self.seen} accuracy is {right.mean():.1%}, and always "
-            f"naming the most common class, {self.names[counts.argmax()]!r} ({counts.max():,} of "
+            f"The model is {comparison} than chance: its {self.seen} accuracy is {right.mean():.1%}, and "
+            f"always predicting the most common class, {self.names[counts.argmax()]!r} ({counts.max():,} of "
             f"{len(right):,} images), gives {self.chance():.1%}. Its balanced accuracy is "
             f"{balanced_accuracy(right, self.labels):.1%}, against {1 / np.count_nonzero(counts):.1%}."
         )

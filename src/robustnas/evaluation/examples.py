@@ -8,6 +8,7 @@ from torch import nn
 
 from robustnas.attacks.adapter import attackable
 from robustnas.attacks.base import Attack, Clean, Target
+from robustnas.attacks.inspection import inspect
 from robustnas.attacks.running import strongest_examples
 from robustnas.attacks.suites import applicable
 from robustnas.core.isolation import seeded
@@ -41,9 +42,13 @@ def draw_examples(
         seeded(seed, device),
         collecting(forward=False),  # the evaluation has reported all this
     ):
+        own, aimed_at = (
+            inspect(each, images, labels, seed, attacks.values()) for each in (classifier, surrogate)
+        )
         for name, attack in shown[:: -(-len(shown) // _MOST_ROWS) or 1]:
-            target = Target(surrogate if attack.needs_gradient else classifier, images, labels)
-            rows[name.removeprefix("corruption:name=")] = strongest_examples(target, attack, seed)
+            found = aimed_at if attack.needs_gradient else own
+            examples = strongest_examples(Target(found.model, images, labels), found.adapted(attack), seed)
+            rows[name.removeprefix("corruption:name=")] = examples
         with torch.no_grad():
             predictions = {name: classifier(row).argmax(dim=1).tolist() for name, row in rows.items()}
     return example_grid(

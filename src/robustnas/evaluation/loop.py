@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from robustnas.attacks.adapter import in_few_shapes
 from robustnas.attacks.base import Attack, Clean, Target, is_correct
 from robustnas.attacks.running import clean_logits, run_attack, strongest_examples
 from robustnas.attacks.suites import applicable
@@ -65,13 +66,6 @@ def groups_of(items: Iterable[Item], count: int) -> Iterator[list[Item]]:
         yield group
 
 
-def pool_size(attacks: Mapping[str, Attack], size: int, device: torch.device) -> int:
-    """How many batches are measured together. A CPU gains little, and would lose hours to an interruption."""
-    if not any(attack.pools_survivors for attack in attacks.values()):
-        return 1
-    return max(1, _POOLED_IMAGES_ON_CPU // size) if device.type == "cpu" else _POOLED_BATCHES
-
-
 class _Classified:
     """Images after their clean pass."""
 
@@ -103,6 +97,14 @@ class AttackLoop:
     """If given, attacks that need gradients are made on it, and `model` is tested on their images."""
     cascade: bool = False
     """If so, an attack gets only the images that survived those before it."""
+    is_random: bool = False
+    """If so, one new draw tests the images of every attack, or each would be another chance to fail."""
+
+    def pool_size(self, size: int, device: torch.device) -> int:
+        """How many batches to run together. A CPU gains little, and would lose hours to an interruption."""
+        if self.is_random or not any(attack.pools_survivors for attack in self.attacks.values()):
+            return 1
+        return max(1, _POOLED_IMAGES_ON_CPU // size) if device.type == "cpu" else _POOLED_BATCHES
 
     def run(self, batches: Iterable[Batch], pooled: int = 1) -> Iterator[Measured]:
         """For each batch, the records that it lacks. An attack that pools survivors gets `pooled` at once."""
@@ -134,22 +136,26 @@ class AttackLoop:
 
     def _classify(self, batch: Batch) -> _Classified:
         images, labels, seed = batch.images, batch.labels, derive_seed(self.seed, batch.start)
+        model, count = in_few_shapes(self.model, images.device), len(images)
         with seeded(seed, images.device):
-            parts = in_chunks(
-                lambda part: clean_logits(self.model, images[part], labels[part]), len(images), len(images)
-            )
-        return _Classified(Target(self.model, images, labels, batch_size=len(images)), torch.cat(parts), seed)
+            parts = in_chunks(lambda part: clean_logits(model, images[part], labels[part]), count, count)
+        return _Classified(Target(model, images, labels, batch_size=count), torch.cat(parts), seed)
 
     def _attack(self, attack: Attack, batch: _Classified) -> AttackRecord:
         rows, target = (batch.rows, batch.target) if attack.is_adversarial else (slice(None), batch.whole)
-        survived, count = torch.zeros_like(batch.correct), len(target.images)
+        survived, count, device = torch.zeros_like(batch.correct), len(target.images), target.images.device
 
         def survivors(part: slice) -> Tensor:
             chunk = target if part == slice(0, count) else target.at(target.images, part)
             if self.source is not None and attack.needs_gradient:
-                surrogate = replace(chunk.at(chunk.images), model=self.source)
-                return chunk.judged(strongest_examples(surrogate, attack, batch.seed)).survived
-            return run_attack(attack, chunk, batch.logits[rows][part], batch.seed).survived
+                surrogate = replace(chunk.at(chunk.images), model=in_few_shapes(self.source, device))
+                images = strongest_examples(surrogate, attack, batch.seed)
+            else:
+                images, flags = run_attack(attack, chunk, batch.logits[rows][part], batch.seed)
+                if not (self.is_random and attack.is_adversarial):
+                    return flags
+            with seeded(derive_seed(batch.seed, "test"), device):
+                return chunk.judged(images).survived
 
         with collecting(forward=False) as notices:
             if count:

@@ -11,18 +11,18 @@ import torch
 from torch import Tensor, nn
 
 from robustnas.attacks.adapter import attackable
-from robustnas.attacks.base import Attack, Target
-from robustnas.attacks.masking import Inspection
+from robustnas.attacks.base import Attack
+from robustnas.attacks.inspection import Inspection, inspect
 from robustnas.attacks.running import default_batch_size
 from robustnas.attacks.suites import applicable
 from robustnas.core.errors import UsageError, format_list
-from robustnas.core.isolation import seeded
 from robustnas.core.notices import collecting, note, warn, with_notices
 from robustnas.core.progress import progress
 from robustnas.core.seeds import digest
+from robustnas.core.statistics import from_bits
 from robustnas.data.dataset import Split
 from robustnas.evaluation.classes import CHECK_THE_MODEL, TRAIN_BETTER, Predictions
-from robustnas.evaluation.loop import AttackLoop, Batch, Measured, groups_of, outcomes_of, pool_size
+from robustnas.evaluation.loop import AttackLoop, Batch, Measured, groups_of, outcomes_of
 from robustnas.evaluation.records import BatchRecords
 from robustnas.evaluation.result import Evaluation
 from robustnas.evaluation.summary import summarise
@@ -47,15 +47,16 @@ def evaluate_split(
     `classes` names the labels, and `trained_here` chooses the advice for a model that is near chance.
     With a `source`, attacks that need gradients are made on it, and `model` is tested on their images.
     """
-    usual_size, basis = default_batch_size(split.image_shape, device), ""
-    if journal is not None:
-        weights = [weights_digest(each) for each in (model, source) if each is not None]
-        basis = digest(weights, split.fingerprint(), seed)[:16]
     first = Batch(0, *split.subset(slice(size or default_batch_size(split.image_shape))).tensors(device))
-    with _loop(model, first, attacks, seed, source) as loop:
+    with _adapted_loop(model, first, attacks, seed, source) as (loop, inspection):
+        basis = ""
+        if journal is not None:
+            weights = [weights_digest(each) for each in (model, source) if each is not None]
+            adapted = ["adapted"] if inspection.changes_attacks else []
+            basis = digest(weights, split.fingerprint(), seed, *adapted)[:16]
         records = BatchRecords(journal, basis, loop.attacks, len(split))
-        starts = records.cut(size, usual_size)
-        pooled = pool_size(loop.attacks, records.size, device)
+        starts = records.cut(size, default_batch_size(split.image_shape, device))
+        pooled = loop.pool_size(records.size, device)
 
         def read(start: int) -> Batch:
             images, labels = split.subset(slice(start, start + records.size)).tensors(device)
@@ -72,7 +73,7 @@ def evaluate_split(
         with progress("Attacking", len(split), records.done(starts)) as advance:
             batches = records.map(starts, measure, advance)
         advice = TRAIN_BETTER if trained_here else CHECK_THE_MODEL
-        return _conclude(batches, loop, attacks, split.image_shape, classes, advice)
+        return _conclude(batches, loop, inspection, attacks, classes, advice)
 
 
 def evaluate_batches(
@@ -88,13 +89,13 @@ def evaluate_batches(
     first = next(numbered, None)
     if first is None:
         raise UsageError("There are no images to evaluate.")
-    with _loop(model, first, attacks, seed) as loop:
-        pooled, measured = pool_size(loop.attacks, len(first.images), first.images.device), []
+    with _adapted_loop(model, first, attacks, seed) as (loop, inspection):
+        pooled, measured = loop.pool_size(len(first.images), first.images.device), []
         with progress("Attacking", total or 0, shown=total is not None) as advance:
             for each in loop.run(itertools.chain([first], numbered), pooled):
                 measured.append(each)
                 advance(len(each.clean))
-        return _conclude(measured, loop, attacks, tuple(first.images.shape[1:]), classes, CHECK_THE_MODEL)
+        return _conclude(measured, loop, inspection, attacks, classes, CHECK_THE_MODEL)
 
 
 def numbered_batches(batches: Iterable[tuple[Tensor, Tensor]]) -> Iterator[Batch]:
@@ -105,34 +106,37 @@ def numbered_batches(batches: Iterable[tuple[Tensor, Tensor]]) -> Iterator[Batch
 
 
 @contextmanager
-def _loop(
+def _adapted_loop(
     model: nn.Module, first: Batch, attacks: Mapping[str, Attack], seed: int, source: nn.Module | None = None
-) -> Iterator[AttackLoop]:
+) -> Iterator[tuple[AttackLoop, Inspection]]:
+    """The loop, and what is known about the model whose gradients it follows. Notices are collected."""
     usable, example = applicable(attacks, first.images.shape[1:]), first.images[:1]
     with (
         collecting(forward=False),
         attackable(model, example) as classifier,
         nullcontext() if source is None else attackable(source, example) as surrogate,
     ):
-        own, transferred = (
-            Inspection(Target(each, first.images, first.labels))
-            for each in (classifier, surrogate or classifier)
+        own = inspect(classifier, first.images, first.labels, seed, usable.values())
+        aimed_at = (
+            own
+            if surrogate is None
+            else inspect(surrogate, first.images, first.labels, seed, usable.values())
         )
-        with seeded(seed, example.device):
-            for attack in usable.values():
-                warn(*(transferred if attack.needs_gradient else own).warnings(attack))
-        yield AttackLoop(classifier, usable, seed, surrogate)
+        adapted = {name: (aimed_at if a.needs_gradient else own).adapted(a) for name, a in usable.items()}
+        made_on = None if surrogate is None else aimed_at.model
+        yield AttackLoop(own.model, adapted, seed, made_on, is_random=own.is_random), aimed_at
 
 
 def _conclude(
     batches: Sequence[Measured],
     loop: AttackLoop,
+    inspection: Inspection,
     attacks: Mapping[str, Attack],
-    image_shape: tuple[int, ...],
     classes: Sequence[str] | None,
     advice: str,
 ) -> Evaluation:
     """`advice` is for a model that is near chance."""
+    image_shape, attacks = inspection.image_shape, {**attacks, **loop.attacks}
     for record in (batch.verdicts[name] for batch in batches for name in loop.attacks):
         note(*record.notes)
         warn(*record.warnings)
@@ -144,7 +148,9 @@ def _conclude(
     predictions = Predictions(labels, predicted, batches[0].outputs, classes)
     warn(*predictions.warnings(advice))
     outcomes = outcomes_of(batches, loop.attacks)
-    return with_notices(summarise(outcomes, predictions, attacks, reasons, image_shape, loop.seed))
+    survived = np.all([from_bits(bits) for bits in outcomes.values()], axis=0)
+    unsound = inspection.why_unsound(list(loop.attacks.values()), any_survived=survived.any())
+    return with_notices(summarise(outcomes, predictions, attacks, reasons, image_shape, loop.seed, unsound))
 
 
 def weights_digest(model: nn.Module) -> str:

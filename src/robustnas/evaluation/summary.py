@@ -7,9 +7,9 @@ import numpy as np
 
 from robustnas.attacks.base import Attack, Clean
 from robustnas.attacks.corruptions import Corruption
-from robustnas.attacks.masking import compare_attacks
+from robustnas.attacks.inspection import compare_attacks
 from robustnas.core.errors import format_list
-from robustnas.core.notices import note
+from robustnas.core.notices import note, warn
 from robustnas.core.statistics import balanced_accuracy, from_bits, wilson_interval
 from robustnas.core.version import versions
 from robustnas.evaluation.classes import Predictions
@@ -23,6 +23,7 @@ def summarise(
     why_not_applicable: dict[str, str],
     image_shape: tuple[int, ...],
     seed: int,
+    why_unsound: str | None = None,
 ) -> Evaluation:
     """`outcomes` has the flags of each attack that was run, and of `clean` if there were clean images."""
     total, labels = len(predictions.labels), predictions.labels
@@ -59,6 +60,9 @@ def summarise(
     if not run:
         return replace(result, why_no_worst_case="no attack was run")
     robust = result.survived()
+    if why_unsound:
+        warn(f"There is no robust accuracy, because {why_unsound}.")
+        return replace(result, why_no_worst_case=why_unsound)
     return replace(
         result,
         worst_case=float(robust.mean()),

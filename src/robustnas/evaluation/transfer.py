@@ -9,13 +9,13 @@ import numpy as np
 import torch
 from torch import nn
 
-from robustnas.attacks.adapter import attackable
+from robustnas.attacks.adapter import attackable, in_few_shapes
 from robustnas.attacks.base import Attack, Target, is_correct
-from robustnas.attacks.masking import OVERSTATED, Inspection, clearly_lower
+from robustnas.attacks.inspection import clearly_lower, inspect
 from robustnas.attacks.running import clean_logits, default_batch_size, strongest_examples
 from robustnas.core.devices import in_chunks
 from robustnas.core.isolation import seeded
-from robustnas.core.notices import collecting, warn
+from robustnas.core.notices import collecting
 from robustnas.core.progress import progress
 from robustnas.core.results import Result
 from robustnas.core.seeds import derive_seed
@@ -86,13 +86,19 @@ def transfer_counts(
     basis: str = "",
 ) -> Counts:
     """`splits` hold the same images, each labelled for its model. `basis` names what the figures rest on."""
-    records, example = (
-        _Records(journal, basis, splits[0], device),
-        splits[0].subset(slice(1)).tensors(device)[0],
-    )
+    records = _Records(journal, basis, splits[0], device)
     starts = range(0, len(splits[0]), records.size)
     with contextlib.ExitStack() as stack:
-        classifiers = [stack.enter_context(attackable(model, example)) for model in models]
+        classifiers, attacks, warnings = [], [], []
+        for number, (model, split) in enumerate(zip(models, splits, strict=True)):
+            images, labels = split.subset(slice(default_batch_size(split.image_shape))).tensors(device)
+            with collecting(forward=False) as notices:
+                found = inspect(
+                    stack.enter_context(attackable(model, images[:1])), images, labels, seed, [attack]
+                )
+                attacks.append(found.adapted(attack))
+            classifiers.append(in_few_shapes(found.model, device))
+            warnings += [(number, text) for text in notices.warnings]
         advance = stack.enter_context(progress("Attacking", len(splits[0]), records.done(starts)))
 
         def measure(start: int) -> _BatchCounts:
@@ -100,12 +106,13 @@ def transfer_counts(
 
             def part_of_it(part: slice) -> Counts:
                 targets = _targets(classifiers, [split.subset(part) for split in batch], device)
-                return _count(targets, attack, derive_seed(seed, start), inspect=start == part.start == 0)
+                return _count(targets, attacks, derive_seed(seed, start))
 
             counts = _joined(in_chunks(part_of_it, len(batch[0]), records.size))
             return _BatchCounts(**vars(counts), start=start, size=records.size, basis=basis)
 
-        return _joined(records.map(starts, in_turn(measure), advance))
+        counts = _joined(records.map(starts, in_turn(measure), advance))
+    return Counts(counts.correct, list(dict.fromkeys(warnings + counts.warnings)))
 
 
 def _targets(classifiers: list[Classifier], parts: list[Split], device: torch.device) -> list[Target]:
@@ -116,17 +123,16 @@ def _targets(classifiers: list[Classifier], parts: list[Split], device: torch.de
     ]
 
 
-def _count(targets: list[Target], attack: Attack, seed: int, *, inspect: bool) -> Counts:
+def _count(targets: list[Target], attacks: list[Attack], seed: int) -> Counts:
+    """`attacks` holds the attack as adapted to each model."""
     warnings: list[tuple[int, str]] = []
     with seeded(seed, targets[0].images.device):
         clean = [is_correct(clean_logits(t.model, t.images, t.labels), t.labels) for t in targets]
         rows = [clean]
-        for number, source in enumerate(targets):
+        for number, (source, attack) in enumerate(zip(targets, attacks, strict=True)):
             with collecting(forward=False) as notices:
                 attacked = strongest_examples(source, attack, seed)
                 survived = [target.judged(attacked).survived for target in targets]
-                if inspect:
-                    warn(*Inspection(source).warnings(attack))
             rows.append([before & after for before, after in zip(clean, survived, strict=True)])
             warnings += [(number, text) for text in notices.warnings]
     return Counts([[int(flags.sum()) for flags in row] for row in rows], warnings)
@@ -146,7 +152,7 @@ def transfer_result(
     matrix = dict(zip(names, rows, strict=True))
     accuracy = {source: {target: n / total for target, n in row.items()} for source, row in matrix.items()}
     warnings = [
-        f"Images made on {source} fool {target} more than its own. Gradients may be masked, {OVERSTATED}."
+        f"Images made on {source} fool {target} more than its own, so the attack is too weak for {target}."
         for source in names
         for target in names
         if clearly_lower(accuracy[source][target], accuracy[target][target], total)
