@@ -3,6 +3,9 @@
 import numpy as np
 from PIL import Image
 
+from robustnas.core.resizing import IMAGENET_CROP, STRETCH
+from robustnas.data.images import Decoder
+
 NAMES = ("ash", "oak")
 
 
@@ -39,3 +42,7 @@ def assert_labelled(dataset, count, names=NAMES):
     assert sorted(placed(dataset)) == list(range(count))
     for split in dataset.splits.values():
         assert [number % len(names) for number in numbers_in(split)] == split.labels.tolist()
+
+
+def decode(path, shape, *, cropped=False, scale=None):
+    return Decoder(shape, IMAGENET_CROP if cropped else STRETCH, scale).read(path).pixels

@@ -90,10 +90,10 @@ def test_a_cube_is_ambiguous(tmp_path):
 
 
 def test_deep_arrays_share_one_scale():
-    train = np.random.default_rng(0).integers(4096, size=(30, 5, 5), dtype=np.uint16)
-    dataset = load_data({"train": (train, LABELS), "test": (train // 20, LABELS)})
+    train, test = np.random.default_rng(0).integers(4096, size=(2, 30, 5, 5), dtype=np.uint16)
+    dataset = load_data({"train": (train, LABELS), "test": (test // 20, LABELS)})
     assert dataset.scale == (0, 4095)
-    assert (dataset.test.pixels()[..., 0] == np.rint(train // 20 / 4095 * 255)).all()
+    assert (dataset.test.pixels()[..., 0] == np.rint(test // 20 / 4095 * 255)).all()
 
 
 def test_a_chosen_scale_stretches_bytes(tmp_path):

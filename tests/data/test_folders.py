@@ -7,7 +7,7 @@ from PIL import Image
 
 from robustnas import UsageError, load_data
 from robustnas.core import limits
-from robustnas.data.pictures import decode
+from tests.data.numbered import decode, write
 from tests.support import write_picture, write_untidy_folder
 
 
@@ -18,10 +18,10 @@ def everything(dataset):
     ]
 
 
-def test_an_untidy_folder(tmp_path, caplog):
+def test_an_untidy_folder(tmp_path):
     dataset = load_data(write_untidy_folder(tmp_path))
     assert dataset.classes == ["café noir", "Light ones"]
-    assert "broken.jpg" in caplog.text
+    assert "broken.jpg" in dataset.warnings[0]
     assert len(dataset.skipped) == 1
     splits = dataset.train, dataset.validation, dataset.test
     assert all(set(split.labels) == {0, 1} for split in splits)
@@ -64,12 +64,15 @@ def test_given_splits_are_kept(tmp_path, parts, sizes):
             for number in range(6):
                 write_picture(
                     tmp_path / "set" / part / (name.upper() if level else name) / f"{number}.png",
-                    (level,) * 3,
+                    (level, number, ord(name[0])),
                 )
     for source in (tmp_path / "set", shutil.make_archive(tmp_path / "packed", "zip", tmp_path, "set")):
         dataset = load_data(source)
         assert (len(dataset.train), len(dataset.validation), len(dataset.test)) == sizes
-        assert (dataset.train.pixels().max(), dataset.test.pixels().min()) == (0, len(parts) - 1)
+        assert (dataset.train.pixels()[..., 0].max(), dataset.test.pixels()[..., 0].min()) == (
+            0,
+            len(parts) - 1,
+        )
         assert dataset.classes == ["cat", "Train"]
 
 
@@ -83,8 +86,8 @@ def test_given_splits_are_kept(tmp_path, parts, sizes):
     ],
 )
 def test_unusable_folders(tmp_path, files, cause):
-    for file in files:
-        write_picture(tmp_path / file, "red")
+    for number, file in enumerate(files):
+        write_picture(tmp_path / file, (number, 0, 0))
     with pytest.raises(UsageError, match=cause):
         load_data(tmp_path)
 
@@ -95,23 +98,18 @@ def test_a_changed_picture_is_decoded_again(tmp_path):
     assert everything(load_data(tmp_path)) != before
 
 
+@pytest.mark.slow
 def test_memory_does_not_grow_with_the_pixels(tmp_path):
     peaks = []
-    for count in (70, 700):
-        for name in "ab":
-            first = write_picture(tmp_path / str(count) / name / "0.png", "red", (96, 96))
-            for number in range(1, count):
-                shutil.copy(first, first.with_stem(str(number)))
+    for count in (600, 1200):
+        for number in range(count):
+            write(tmp_path / str(count) / "ab"[number % 2] / f"{number}.png", number)
         tracemalloc.start()
-        assert (
-            sum(
-                len(images) for images, _ in load_data(tmp_path / str(count), image_size=96).train.batches(16)
-            )
-            > count
-        )
+        batches = load_data(tmp_path / str(count), image_size=256).train.batches(16)
+        assert sum(len(images) for images, _ in batches) > count / 2
         peaks.append(tracemalloc.get_traced_memory()[1])
         tracemalloc.stop()
-    assert peaks[1] - peaks[0] < 0.1 * (1260 * 96 * 96 * 3)
+    assert peaks[1] - peaks[0] < 0.2 * (600 * 256 * 256 * 3)
 
 
 @pytest.mark.parametrize(

@@ -276,21 +276,20 @@ def test_parquet_as_hugging_face_writes_it(tmp_path):
 
 def test_warnings_give_the_counts(tmp_path, caplog):
     fill(tmp_path / "train", "ash/{number}.png", range(40))
-    fill(tmp_path / "train", "oak/{number}.png", range(39, 42))
+    fill(tmp_path / "train", "oak/{number}.png", range(39, 44))
     fill(tmp_path / "test", "ash/{number}.png", range(50, 59))
-    fill(tmp_path / "test", "oak/{number}.png", [41])
+    fill(tmp_path / "test", "oak/{number}.png", [41, 44])
     with caplog.at_level("INFO", "robustnas"):
         dataset = load_data(tmp_path)
         load_data(dataset)
     for expected in (
-        r"ash has 49 images and oak has 4\. Always answering ash scores 90\.0%",
-        r"1 of the 10 test images are also in the (train|validation) split, such as .*41.png",
-        r"1 image is in two classes \(ash and oak\).*39.png",
+        r"ash has 48 images and oak has 5\. Always answering ash scores 90\.0%",
+        r"Left out 1 image, such as .*test/oak/41.png: .* a copy of a training",
+        r"ash/39.png: the same image is in two classes or more: ash and oak",
         r"too few test images.*: oak \(1\)",
         rf"validation split has only {len(dataset.validation)} ",
     ):
         assert sum(bool(re.search(expected, text)) for text in dataset.warnings) == 1
-        assert len(re.findall(expected, caplog.text)) == 1
     assert len(re.findall(r"all 2 +\d+ +\d+ +10", caplog.text)) == 1
 
 

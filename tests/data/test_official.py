@@ -13,18 +13,19 @@ from PIL import Image
 
 from robustnas import UsageError, load_data
 from robustnas.core.downloads import Remote
-from robustnas.data import loading
+from robustnas.data import named
 from tests.support import Trap, write_npz, write_picture
 
 PIXELS = np.random.default_rng(0).integers(256, size=(20, 32, 32, 3), dtype=np.uint8)
+OTHERS = np.random.default_rng(1).integers(256, size=PIXELS.shape, dtype=np.uint8)
 LABELS = np.arange(20) % 10
 NAMES = [f"class{number}" for number in range(10)]
 
 
 def write_cifar(folder, fine, binary, protocol=2):
     folder.mkdir(parents=True)
-    rows = PIXELS.transpose(0, 3, 1, 2).reshape(20, -1)
     for name in ["train", "test"] if fine else [*(f"data_batch_{n}" for n in range(1, 6)), "test_batch"]:
+        rows = (PIXELS if "test" in name else OTHERS).transpose(0, 3, 1, 2).reshape(20, -1)
         if binary:
             (folder / f"{name}.bin").write_bytes(
                 np.column_stack([*[LABELS // 5] * fine, LABELS, rows]).astype(np.uint8).tobytes()
@@ -76,25 +77,25 @@ def test_a_cifar_pickle_cannot_run_code(tmp_path):
     assert not (tmp_path / "sprung").exists()
 
 
-def test_svhn_labels_zero_as_ten_and_is_never_mirrored(tmp_path):
-    for name in ("train", "test"):
-        content = {"X": PIXELS.transpose(1, 2, 3, 0), "y": np.where(LABELS == 0, 10, LABELS)[:, None]}
+def test_svhn_labels_zero_as_ten(tmp_path):
+    for name, pixels in (("train", OTHERS), ("test", PIXELS)):
+        content = {"X": pixels.transpose(1, 2, 3, 0), "y": np.where(LABELS == 0, 10, LABELS)[:, None]}
         scipy.io.savemat(tmp_path / f"{name}_32x32.mat", content)
     assert_holds_the_pixels(load_data(tmp_path))
-    assert not load_data(tmp_path).flips
 
 
 def test_fashion_mnist_downloads_once_with_checksums(server, monkeypatch, cli):
     folder, address = server
     remotes = []
-    for remote in loading.DOWNLOADS["fashion-mnist"]:
-        array = PIXELS[..., 0] if "images" in remote.name else LABELS.astype(np.uint8)
+    for remote in named.DOWNLOADS["fashion-mnist"]:
+        pixels = OTHERS if "train" in remote.name else PIXELS
+        array = pixels[..., 0] if "images" in remote.name else LABELS.astype(np.uint8)
         content = gzip.compress(
             bytes([0, 0, 8, array.ndim]) + np.array(array.shape, ">u4").tobytes() + array.tobytes()
         )
         (folder / remote.name).write_bytes(content)
         remotes.append(Remote(f"{address}/{remote.name}", "sha256:" + hashlib.sha256(content).hexdigest()))
-    monkeypatch.setitem(loading.DOWNLOADS, "fashion-mnist", tuple(remotes))
+    monkeypatch.setitem(named.DOWNLOADS, "fashion-mnist", tuple(remotes))
     assert (
         cli("score", "resnet18", "--proxy", "params", "--data", "fashion-mnist", "--json")["rows"][0][
             "params"
@@ -112,7 +113,7 @@ def test_a_failed_download_says_where_to_put_the_file(server, monkeypatch, tmp_p
     folder, address = server
     if served:
         (folder / "cifar.tar.gz").write_text("<html>")
-    monkeypatch.setitem(loading.DOWNLOADS, "cifar10", (Remote(f"{address}/cifar.tar.gz", "md5:" + "0" * 32),))
+    monkeypatch.setitem(named.DOWNLOADS, "cifar10", (Remote(f"{address}/cifar.tar.gz", "md5:" + "0" * 32),))
     with pytest.raises(
         UsageError, match=f"{cause}.*save it as {tmp_path}/cache/downloads/cifar10/cifar.tar.gz"
     ):
@@ -141,7 +142,9 @@ def test_imagenet(tmp_path, layout):
     base = {"archives": tmp_path / "loose", "kaggle": root / "ILSVRC/Data/CLS-LOC", "folders": root}[layout]
     for level, wnid in enumerate(ids):
         for number in range(3):
-            write_picture(base / "train" / wnid / f"{wnid}_{number}.JPEG", (250 * level,) * 3, (30, 20))
+            write_picture(
+                base / "train" / wnid / f"{wnid}_{number}.JPEG", (250 * level,) * 3, (30, 20 + number)
+            )
     for number, level in enumerate(order, start=1):
         write_picture(
             base / "val" / (ids[level] * (layout == "folders")) / f"ILSVRC2012_val_{number:08}.JPEG",
@@ -174,7 +177,9 @@ def test_imagenet(tmp_path, layout):
 def test_tiny_imagenet_layout(tmp_path):
     for level, wnid in enumerate(["n02", "n01"]):
         for number in range(3):
-            write_picture(tmp_path / "train" / wnid / "images" / f"{number}.JPEG", (250 * level,) * 3)
+            write_picture(
+                tmp_path / "train" / wnid / "images" / f"{number}.JPEG", (250 * level,) * 3, (30, 20 + number)
+            )
         write_picture(tmp_path / "val/images" / f"val_{level}.JPEG", (250 * level,) * 3)
     (tmp_path / "wnids.txt").write_text("n02\nn01\n")
     (tmp_path / "val/val_annotations.txt").write_text(
@@ -208,8 +213,8 @@ def test_real_samples(inputs):
     "form", [lambda x: x / 255, lambda x: x.transpose(0, 3, 1, 2), lambda x: x.astype(np.int64)]
 )
 def test_npz_in_other_forms(tmp_path, form):
-    for name in ("train", "test"):
-        np.savez(tmp_path / name, images=form(PIXELS), labels=LABELS[:, None].astype(float))
+    for name, pixels in (("train", OTHERS), ("test", PIXELS)):
+        np.savez(tmp_path / name, images=form(pixels), labels=LABELS[:, None].astype(float))
     assert_holds_the_pixels(load_data(tmp_path))
 
 

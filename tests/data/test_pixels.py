@@ -8,11 +8,10 @@ import pytest
 from PIL import Image, ImageFile
 
 from robustnas import UsageError, load_data
-from robustnas.data import decoded
 from robustnas.data.evaluation import load_for_evaluation
-from robustnas.data.pictures import decode
+from robustnas.data.images import Decoder
 from robustnas.data.provenance import DataRecord
-from tests.data.numbered import NAMES, assert_labelled, fill, placed, write
+from tests.data.numbered import NAMES, assert_labelled, decode, fill, placed, write
 
 PATTERN = "{name}/{number}.png"
 
@@ -20,13 +19,13 @@ PATTERN = "{name}/{number}.png"
 @pytest.fixture
 def decodings(monkeypatch):
     """The files whose pixels have been decoded."""
-    paths, read = [], decoded.read_picture
+    paths, read = [], Decoder.read
 
-    def counted(path, *arguments, **options):
+    def counted(decoder, path, **options):
         paths.append(path)
-        return read(path, *arguments, **options)
+        return read(decoder, path, **options)
 
-    monkeypatch.setattr(decoded, "read_picture", counted)
+    monkeypatch.setattr(Decoder, "read", counted)
     return paths
 
 
@@ -117,7 +116,7 @@ def test_a_large_photo_is_shrunk_early_and_looks_the_same(tmp_path, monkeypatch,
     loaded, load = [], ImageFile.ImageFile.load
     monkeypatch.setattr(ImageFile.ImageFile, "load", lambda image: loaded.append(image.size) or load(image))
     assert np.abs(decode(path, (3, 32, 32)).astype(int) - whole).mean() < 1
-    assert max(loaded) == ((160, 120) if ending == "jpg" else (1_280, 960))
+    assert max(loaded) == ((320, 240) if ending == "jpg" else (1_280, 960))
 
 
 def test_only_new_and_once_unreadable_files_are_decoded_again(tmp_path, monkeypatch, decodings):
@@ -149,7 +148,7 @@ def test_a_damaged_cache_is_made_again(tmp_path, monkeypatch, content):
         assert dataset.identity() == identity
 
 
-def test_a_split_that_is_not_needed_is_not_decoded(tmp_path, decodings):
+def test_a_split_that_is_not_needed_is_decoded_only_when_it_is_read(tmp_path, decodings):
     rng = np.random.default_rng(0)
     for number in range(40):
         (tmp_path / NAMES[number % 2]).mkdir(exist_ok=True)
@@ -157,8 +156,12 @@ def test_a_split_that_is_not_needed_is_not_decoded(tmp_path, decodings):
         picture.save(tmp_path / NAMES[number % 2] / f"{number}.jpg")
     (cut := tmp_path / "ash/0.jpg").write_bytes(cut.read_bytes()[:-30])
     part = load_data(tmp_path, splits=("validation",))
-    assert (len(decodings), len(part.skipped)) == (len(part.validation), 1)
-    lazily, whole = part.test.pixels(), load_data(tmp_path)
+    decodings.clear()
+    part.validation.pixels()
+    assert (len(decodings), len(part.skipped)) == (0, 1)
+    lazily = part.test.pixels()
+    assert len(decodings) == len(part.test)
+    whole = load_data(tmp_path)
     assert part.identity() == whole.identity()
     assert (lazily == whole.test.pixels()).all()
 

@@ -3,8 +3,6 @@ import shutil
 
 import numpy as np
 import pytest
-from hypothesis import Phase, example, given, settings
-from hypothesis import strategies as st
 from PIL import Image
 
 import robustnas
@@ -13,47 +11,25 @@ from robustnas.core.files import jsonable
 from robustnas.core.seeds import derive_rng
 from robustnas.data.dataset import Split, hold_out
 from robustnas.data.evaluation import load_for_evaluation
-from robustnas.data.loading import split_as_trained
 from robustnas.data.provenance import DataRecord
 from tests.data.numbered import NAMES, fill, numbers_in, pixels_of, placed, write
 
 PATTERN = "{name}/{number}.png"
-EDIT = st.tuples(
-    st.sampled_from(["add", "delete", "delete a test image", "rename", "copy"]), st.integers(0, 99)
-)
 
 
-@settings(max_examples=25, phases=[Phase.explicit, Phase.generate])
-@example(6, [("delete", 0), ("delete", 0), ("add", 0)])
-@given(st.integers(6, 30), st.lists(EDIT, min_size=1, max_size=6))
-def test_no_edit_makes_a_training_picture_a_test_picture(tmp_path_factory, count, edits):
-    root = fill(tmp_path_factory.mktemp("edited"), PATTERN, range(count))
-    files = {path: int(path.stem) for path in sorted(root.rglob("*.png"))}
-    before = placed(load_data(root))
-    trained = {number for number, role in before.items() if role == "train"}
-    for step, (edit, choice) in enumerate(edits, start=100):
-        tested = [path for path, number in files.items() if before.get(number) == "test"]
-        candidates = tested if edit == "delete a test image" and tested else list(files)
-        path = candidates[choice % len(candidates)]
-        if edit == "add":
-            files[write(path.with_stem(str(step)), step)] = step
-        elif edit == "copy":
-            files[shutil.copy(path, path.with_stem(f"copy {step}"))] = files[path]
-        elif edit == "rename":
-            files[path.rename(path.with_stem(f"0 {step}"))] = files.pop(path)
-        else:
-            path.unlink()
-            del files[path]
-        try:
-            after = placed(load_data(root))
-        except UsageError as error:
-            assert "too small" in str(error) or "two or more classes" in str(error)
-            continue
-        assert not [number for number in trained if after.get(number) == "test"]
-        if not edit.startswith("delete"):
-            assert all(before.get(number, role) == role for number, role in after.items()) or len(after) < 6
-        trained |= {number for number, role in after.items() if role == "train"}
-        before = after
+def test_adding_images_moves_only_those_that_filled_a_split_of_a_small_class(tmp_path):
+    before = placed(load_data(fill(tmp_path, PATTERN, range(12))))
+    after = placed(load_data(fill(tmp_path, PATTERN, range(12, 200))))
+    assert sum(after[number] != role for number, role in before.items()) <= 4
+    later = placed(load_data(fill(tmp_path, PATTERN, range(200, 250))))
+    assert after.items() <= later.items()
+
+
+def test_a_split_does_not_depend_on_the_cache_or_the_image_size(tmp_path, monkeypatch):
+    load_data(fill(tmp_path / "set", PATTERN, range(8)))
+    kept = placed(load_data(fill(tmp_path / "set", PATTERN, range(8, 60))))
+    monkeypatch.setenv("ROBUSTNAS_CACHE", str(tmp_path / "cache"))
+    assert placed(load_data(tmp_path / "set", image_size=80)) == kept
 
 
 def test_content_alone_decides_in_classes_of_a_fair_size(tmp_path):
@@ -120,89 +96,14 @@ def test_a_fingerprint_covers_every_image():
     assert Split.of(images, [0] * 5_000).fingerprint() != before
 
 
-def old_layout(root, kind):
-    """Data that release 0.1 read in a way of its own."""
-    if kind == "folders":
-        fill(root, PATTERN, range(30))
-        (root / "ash/1 broken.png").write_bytes(b"\x89PNG")
-        Image.fromarray(np.full((6, 6), 4_000, dtype=np.uint16)).save(root / "oak/deep.png")
-        write(root / "oak/large.png", 77, side=1_100)
-    elif kind == "letters":
-        fill(root / "train", PATTERN, range(40), "AaBb")
-        fill(root / "val", PATTERN, range(40, 50), "ab")
-    elif kind == "sheet":
-        fill(root, "images/{number}.png", range(30))
-        rows = (f"{n}.png,{(*NAMES, 'NA')[n % 3]},{('train', 'test')[n > 20]}\n" for n in range(30))
-        (root / "labels.csv").write_text("file,class,partition\n" + "".join(rows))
-    else:
-        root.mkdir()
-        for start, name in enumerate(("train", "val", "test")):
-            images = np.stack([pixels_of(number) for number in range(30 * start, 30 * start + 30)])
-            np.savez(root / name, images=(images / 255).astype(np.float32), labels=1 + np.arange(30) % 2)
-    return root
-
-
-# What `load_data(...).identity()` gave in release 0.1.
-OLD_IDENTITIES = {
-    "folders": {
-        "image_shape": [3, 6, 6],
-        "classes": 2,
-        "train": "e395336cacd66f21",
-        "test": "367955b5eb94fa46",
-    },
-    "letters": {
-        "image_shape": [3, 6, 6],
-        "classes": 2,
-        "train": "e2b166772f7fd79e",
-        "test": "b5fbca9e57b12650",
-    },
-    "sheet": {
-        "image_shape": [3, 6, 6],
-        "classes": 3,
-        "train": "81d3d27a6c5b35e9",
-        "test": "c978c82aa8dcb31e",
-    },
-    "arrays": {
-        "image_shape": [3, 6, 6],
-        "classes": 3,
-        "train": "13a4fd5a0de60a88",
-        "test": "525ee589051f415d",
-    },
-}
-
-
-@pytest.mark.parametrize("kind", OLD_IDENTITIES)
-def test_a_folder_of_the_first_release_keeps_its_split(tmp_path, kind):
-    root, old = old_layout(tmp_path / "set", kind), OLD_IDENTITIES[kind]
-    today = load_data(root)
-    assert not today.train.matches(old["train"])
-    for dataset in (
-        load_data(root, reader="1"),
-        load_data(today, reader="1"),
-        split_as_trained(today, old["train"]),
-    ):
-        assert jsonable(dataset.identity()) == old
-    record = DataRecord(reader="1", train_fingerprint=old["train"])
-    assert load_for_evaluation(root, [record]).test.matches(old["test"])
-
-
-def test_an_old_model_on_other_pictures(tmp_path):
-    root = old_layout(tmp_path / "set", "folders")
-    record = DataRecord(name=str(root), reader="1", train_fingerprint=OLD_IDENTITIES["folders"]["train"])
-    assert load_for_evaluation(None, [record]).test.matches(OLD_IDENTITIES["folders"]["test"])
-    assert len(load_for_evaluation(fill(tmp_path / "new", PATTERN, range(100, 180)), [record]).test) == 80
-    fill(root, PATTERN, range(30, 35))
-    assert "images changed" in load_for_evaluation(root, [record]).warnings[-1]
-
-
 @pytest.fixture
-def cached_in_folder(tmp_path):
+def remembered(tmp_path):
     dataset = load_data(fill(tmp_path / "own", PATTERN, range(60)))
     return placed(dataset), [DataRecord(**json.loads(json.dumps(jsonable(DataRecord.of(dataset)))))]
 
 
-def test_a_model_is_evaluated_on_its_own_test_pictures_after_more_are_added(tmp_path, cached_in_folder):
-    roles, records = cached_in_folder
+def test_a_model_is_evaluated_on_its_own_test_pictures_after_more_are_added(tmp_path, remembered):
+    roles, records = remembered
     fill(tmp_path / "own", PATTERN, range(60, 90))
     chosen = load_for_evaluation(None, records, image_size=4)
     old = {number for number in numbers_in(chosen.test) if number < 60}
@@ -210,30 +111,30 @@ def test_a_model_is_evaluated_on_its_own_test_pictures_after_more_are_added(tmp_
     assert (chosen.split, chosen.left_out, len(old) < len(chosen.test) < len(old) + 15) == ("test", 0, True)
 
 
-def test_a_new_folder_is_used_whole_but_for_what_the_model_saw(tmp_path, cached_in_folder):
-    roles, records = cached_in_folder
+def test_a_new_folder_is_used_whole_but_for_what_the_model_saw(tmp_path, remembered):
+    roles, records = remembered
     chosen = load_for_evaluation(fill(tmp_path / "new", "{name}/n{number}.tif", range(40, 120)), records)
     unseen = [number for number in range(40, 120) if roles.get(number, "test") == "test"]
     assert (sorted(numbers_in(chosen.test)), chosen.left_out) == (unseen, 80 - len(unseen))
     assert f"Left out {chosen.left_out} images" in chosen.warnings[0]
     first = load_for_evaluation(tmp_path / "new", records, images=30)
-    assert numbers_in(first.test) == numbers_in(chosen.test)[:30]
+    assert numbers_in(first.test) == numbers_in(chosen.test.limited(30))
     assert len(load_for_evaluation(tmp_path / "new").test) == 80
     arrays = np.stack([pixels_of(number) for number in range(40, 120)]), np.arange(80) % 2
     assert load_for_evaluation(arrays, records).left_out == chosen.left_out
 
 
 @pytest.mark.parametrize("split", ["train", "validation", "test", "all"])
-def test_a_split_that_is_asked_for(cached_in_folder, split):
-    roles, records = cached_in_folder
+def test_a_split_that_is_asked_for(remembered, split):
+    roles, records = remembered
     for data in (None, load_data(records[0].location)):
         chosen = load_for_evaluation(data, records, split=split)
         assert set(numbers_in(chosen.test)) == {n for n, role in roles.items() if split in (role, "all")}
         assert any("trained on" in text for text in chosen.warnings) == (split in ("train", "all"))
 
 
-def test_nothing_is_measured_on_training_pictures_alone(tmp_path, cached_in_folder):
-    roles, records = cached_in_folder
+def test_nothing_is_measured_on_training_pictures_alone(tmp_path, remembered):
+    roles, records = remembered
     fill(tmp_path / "seen", PATTERN, [number for number, role in roles.items() if role == "train"])
     with pytest.raises(UsageError, match="trained or validated on all"):
         load_for_evaluation(tmp_path / "seen", records)

@@ -16,7 +16,7 @@ from robustnas.core.files import cache_folder
 from robustnas.core.progress import log
 from robustnas.core.seeds import digest
 
-ARCHIVE_ENDINGS = (".zip", ".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz", ".txz")
+ARCHIVE_EXTENSIONS = (".zip", ".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz", ".txz")
 UNPACKED_BYTES = 2**40
 UNPACKED_FILES = 20_000_000
 EXPANSION = 100
@@ -25,7 +25,7 @@ _DAMAGE = (tarfile.TarError, zipfile.BadZipFile, EOFError, zlib.error, lzma.LZMA
 
 
 def is_archive(path: Path) -> bool:
-    return path.is_file() and path.name.lower().endswith(ARCHIVE_ENDINGS)
+    return path.is_file() and path.name.lower().endswith(ARCHIVE_EXTENSIONS)
 
 
 class Allowance:

@@ -6,7 +6,7 @@ import json
 import math
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import chardet
@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 from robustnas.core import limits
 from robustnas.core.errors import UsageError, excerpt, first_line, format_list, unknown
 
-WORKBOOK_ENDINGS = (".xlsx", ".xlsm", ".xls", ".ods")
+WORKBOOK_EXTENSIONS = (".xlsx", ".xlsm", ".xls", ".ods")
 # Offered every code page, chardet takes short Western files for Baltic or Hebrew ones. With Latin-6 among
 # these it does not take them for Cyrillic either.
 _ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252", "cp1251", "latin6")
@@ -33,16 +33,27 @@ def _check_size(path: Path) -> None:
         raise UsageError(f"{path} is over the limit of {limits.TABLE_BYTES // 2**20} MiB. Use a part of it.")
 
 
-def read_text(path: Path) -> str:
-    """A file's text, whichever common encoding and line ending it has."""
+def decoded_text(path: Path, encoding: str | None = None) -> tuple[str, str]:
+    """A file's text with plain line ends, and its encoding, which is detected unless it is given."""
     _check_size(path)
     raw = path.read_bytes().rstrip(b"\x1a")  # the end-of-file mark of DOS
+    used = encoding or str(
+        chardet.detect(raw, max_bytes=limits.TABLE_BYTES, include_encodings=_ENCODINGS)["encoding"]
+    )
     try:
-        found = chardet.detect(raw, max_bytes=limits.TABLE_BYTES, include_encodings=_ENCODINGS)
-        text = raw.decode(str(found["encoding"]))
-    except (LookupError, UnicodeDecodeError):
+        text = raw.decode(used)
+    except (LookupError, UnicodeError) as error:
+        if encoding:
+            raise UsageError(
+                f"{path} cannot be read with encoding={encoding} ({first_line(error)}). Give the one that it "
+                "was saved in, such as cp1250 or utf-8."
+            ) from None
         raise UsageError(f"{path} is not text: perhaps a workbook or an archive. Save it as UTF-8.") from None
-    return text.rstrip("\0").replace("\ufeff", "").replace("\r\n", "\n").replace("\r", "\n")
+    return text.rstrip("\0").replace("\ufeff", "").replace("\r\n", "\n").replace("\r", "\n"), used
+
+
+def read_text(path: Path, encoding: str | None = None) -> str:
+    return decoded_text(path, encoding)[0]
 
 
 def fold_heading(name: str) -> str:
@@ -60,6 +71,7 @@ class Sheet:
     delimiter: str = ","
     tab: str = ""
     """Its name in a workbook."""
+    encoding: str = ""
 
     @property
     def name(self) -> str:
@@ -126,11 +138,17 @@ def find_sheet(path: Path, *required: Sequence[str]) -> Sheet | None:
     return sheets[0] if sheets else None
 
 
-def find_sheets(path: Path, *required: Sequence[str]) -> list[Sheet]:
-    """Like `find_sheet`, but with every such tab of a workbook."""
+def find_sheets(
+    path: Path, *required: Sequence[str], encoding: str | None = None, fill_merged: bool = True
+) -> list[Sheet]:
+    """Like `find_sheet`, but with every such tab of a workbook. A cell merged over rows fills them all."""
     wanted = [{fold_heading(name) for name in names} for names in required]
-    if path.suffix.lower() in (*WORKBOOK_ENDINGS, ".jsonl"):
-        tabs = {"": _json_rows(path)} if path.suffix.lower() == ".jsonl" else _workbook_rows(path)
+    if path.suffix.lower() in (*WORKBOOK_EXTENSIONS, ".jsonl"):
+        tabs = (
+            {"": _json_rows(path, encoding)}
+            if path.suffix.lower() == ".jsonl"
+            else _workbook_rows(path, fill_merged)
+        )
         headers = {tab: _header_among(rows[:_HEADER_SEARCH_ROWS], wanted) for tab, rows in tabs.items()}
         first_line_number = 0 if path.suffix.lower() == ".jsonl" else 1
         return [
@@ -138,7 +156,7 @@ def find_sheets(path: Path, *required: Sequence[str]) -> list[Sheet]:
             for tab, found in headers.items()
             if found
         ]
-    text = read_text(path)
+    text, encoding = decoded_text(path, encoding)
     lines = [line[:100_000] for line in text.split("\n", _HEADER_SEARCH_ROWS)[:_HEADER_SEARCH_ROWS]]
     candidates = []
     for delimiter in ",;\t|":
@@ -148,7 +166,8 @@ def find_sheets(path: Path, *required: Sequence[str]) -> list[Sheet]:
     if not candidates:
         return []
     (_, number), delimiter = min(candidates, key=lambda candidate: candidate[0])
-    return [_sheet(path, _csv_rows(path, text.split("\n", number)[-1], number, delimiter), delimiter)]
+    sheet = _sheet(path, _csv_rows(path, text.split("\n", number)[-1], number, delimiter), delimiter)
+    return [replace(sheet, encoding=encoding)]
 
 
 def _header_among(rows: list[list[str]], wanted: list[set[str]]) -> tuple[int, int] | None:
@@ -169,20 +188,27 @@ def _cell_text(value: object) -> str:
     return "" if value is None else str(value)
 
 
-def _workbook_rows(path: Path) -> dict[str, list[list[str]]]:
+def _workbook_rows(path: Path, fill_merged: bool) -> dict[str, list[list[str]]]:
     _check_size(path)
     try:
         with python_calamine.CalamineWorkbook.from_path(str(path)) as book:
-            tabs = {name: book.get_sheet_by_name(name).to_python(False) for name in book.sheet_names}
+            merged = fill_merged and path.suffix.lower() != ".ods"  # calamine finds none in that format
+            tabs = {}
+            for name in book.sheet_names:
+                tab = book.get_sheet_by_name(name, load_merged_cells=merged)
+                tabs[name] = rows = tab.to_python(skip_empty_area=False)
+                for (top, left), (bottom, _) in tab.merged_cell_ranges if merged else ():
+                    for row in rows[top + 1 : bottom + 1]:
+                        row[left : left + 1] = rows[top][left : left + 1]
     except python_calamine.CalamineError as error:
         raise UsageError(f"{path} is not a readable workbook ({first_line(error)}). Save it again.") from None
     return {name: [[_cell_text(value) for value in row] for row in rows] for name, rows in tabs.items()}
 
 
-def _json_rows(path: Path) -> list[list[str]]:
+def _json_rows(path: Path, encoding: str | None) -> list[list[str]]:
     """A header of all the keys, and then a row for each line."""
     records = []
-    for number, line in enumerate(read_text(path).split("\n"), start=1):
+    for number, line in enumerate(read_text(path, encoding).split("\n"), start=1):
         try:
             records.append({**json.loads(line.strip() or "{}")})
         except (ValueError, TypeError):

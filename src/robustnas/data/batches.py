@@ -11,7 +11,7 @@ from torch.utils.data import DataLoader, IterableDataset
 
 from robustnas.core.errors import UsageError, excerpt, format_list
 from robustnas.data.dataset import Split
-from robustnas.data.pictures import fitted
+from robustnas.data.images import Decoder, fitted, is_grey
 
 _IMAGE_KEYS = ("image", "images", "img", "pixel_values", "x")
 _LABEL_KEYS = ("label", "labels", "target", "fine_label", "y")
@@ -61,12 +61,11 @@ def class_names_of(source: Any) -> list[str] | None:
 
 
 def _image_tensor(image: Any) -> Tensor:
-    """C×H×W. Arrays and images have their channels last, as they usually do."""
+    """C×H×W. Arrays and PIL images have their channels last, as they usually do."""
     if isinstance(image, Image.Image):
-        grey = image.mode != "P" and Image.getmodebase(image.mode) == "L"
         if image.mode.startswith(("I", "F")):
             raise UsageError(f"The data gives images of mode {image.mode}. Convert them to floats in [0, 1].")
-        image = fitted(image, (1 if grey else 3, image.height, image.width))
+        image = fitted(Decoder().flat(image), (1 if is_grey(image) else 3, image.height, image.width))
     tensor = image if isinstance(image, Tensor) else torch.tensor(np.ascontiguousarray(image))
     if tensor.ndim == 2:
         return tensor[None]

@@ -1,17 +1,15 @@
 """Warnings about data that would give misleading figures."""
 
-import itertools
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 
 import numpy as np
 
 from robustnas.core.errors import format_list
-from robustnas.data.classes import printable
+from robustnas.core.notices import warn
 from robustnas.data.dataset import Indices, Role, Split
 
-FileNames = Callable[[int], list[str]]
 _UNEVEN_RATIO = 4
-_LEAST_TEST_A_CLASS = 5
+_LEAST_TEST_PER_CLASS = 5
 _LEAST_VALIDATION = 30
 _DARK = 32
 _MOST_SKIPPED_NAMED = 20
@@ -27,44 +25,14 @@ def skipped_warnings(skipped: Sequence[str]) -> Iterator[str]:
         yield f"Skipped {rest:,} more files. `robustnas data` names them all."
 
 
-def uneven_classes(counts: Indices, test: Split, classes: Sequence[str]) -> Iterator[str]:
+def warn_if_uneven(counts: Indices, test: Split, classes: Sequence[str]) -> None:
     present = np.flatnonzero(counts)
     most, least = int(counts.argmax()), int(present[counts[present].argmin()])
-    if counts[most] >= _UNEVEN_RATIO * counts[least]:
-        yield (
+    if counts[most] >= _UNEVEN_RATIO * counts[least] and len(test):
+        warn(
             f"The classes are uneven: {classes[most]} has {counts[most]:,} images and {classes[least]} has "
             f"{counts[least]:,}. Always answering {classes[most]} scores {np.mean(test.labels == most):.1%} "
-            "under any attack, so judge by the balanced accuracy."
-        )
-
-
-def _example(content: int, names: FileNames) -> str:
-    files = names(content)
-    return printable(f", such as {files[0]} and {files[-1]}") if len(files) > 1 else ""
-
-
-def _in_two_splits(splits: Mapping[Role, Split], names: FileNames) -> Iterator[str]:
-    for (first, earlier), (second, later) in itertools.combinations(splits.items(), 2):
-        shared = later.hashes()[np.isin(later.hashes(), earlier.hashes())]
-        if len(shared):
-            yield (
-                f"{len(shared):,} of the {len(later):,} {second} images are also in the {first} split"
-                f"{_example(shared[0], names)}. Figures on them are too high. Remove the copies."
-            )
-
-
-def _in_two_classes(splits: Sequence[Split], classes: Sequence[str], names: FileNames) -> Iterator[str]:
-    hashes = np.concatenate([split.hashes() for split in splits])
-    labels = np.concatenate([split.labels for split in splits])
-    order = np.lexsort((labels, hashes))
-    hashes, labels = hashes[order], labels[order]
-    clashes = np.flatnonzero((hashes[1:] == hashes[:-1]) & (labels[1:] != labels[:-1]))
-    if len(clashes):
-        first, count = clashes[0], len(np.unique(hashes[clashes]))
-        yield (
-            f"{count:,} {'image is' if count == 1 else 'images are'} in two classes "
-            f"({classes[labels[first]]} and {classes[labels[first + 1]]}){_example(hashes[first], names)}. "
-            "Keep each in one."
+            "under any attack, so go by the balanced accuracy."
         )
 
 
@@ -72,18 +40,18 @@ def _too_few(splits: Mapping[Role, Split], classes: Sequence[str], needed: Colle
     train, test = class_counts(splits["train"], classes), class_counts(splits["test"], classes)
     if empty := [classes[label] for label in np.flatnonzero(train == 0).tolist()]:
         yield f"These classes have no training images: {format_list(empty)}."
-    small = np.flatnonzero((train > 0) & (test < _LEAST_TEST_A_CLASS)).tolist()
+    small = np.flatnonzero((train > 0) & (test < _LEAST_TEST_PER_CLASS)).tolist()
     if small and "test" in needed:
         listed = format_list(f"{classes[label]} ({test[label]})" for label in small)
-        yield f"These classes have too few test images to judge their accuracy: {listed}."
+        yield f"These classes have too few test images to measure their accuracy: {listed}."
     if (count := len(splits["validation"])) < _LEAST_VALIDATION and "validation" in needed:
         yield (
-            f"The validation split has only {count} {'picture' if count == 1 else 'pictures'}, "
+            f"The validation split has only {count} {'image' if count == 1 else 'images'}, "
             "too few to choose an epoch or an architecture on."
         )
 
 
-def too_dark(split: Split) -> Iterator[str]:
+def _too_dark(split: Split) -> Iterator[str]:
     sample = split.sample(32, seed=0)
     brightest = [int(sample.subset(slice(at, at + 1)).pixels().max()) for at in range(len(sample))]
     if 0 < (level := np.quantile(brightest, 0.9)) < _DARK:
@@ -93,12 +61,8 @@ def too_dark(split: Split) -> Iterator[str]:
         )
 
 
-def cautions(
-    splits: Mapping[Role, Split], classes: Sequence[str], names: FileNames, needed: Collection[Role]
-) -> Iterator[str]:
-    """Everything that the three splits give cause to warn of, where the `needed` ones will be used."""
+def warn_of_splits(splits: Mapping[Role, Split], classes: Sequence[str], needed: Collection[Role]) -> None:
+    """Of whatever may mislead, where the `needed` splits will be used."""
     totals = np.sum([class_counts(split, classes) for split in splits.values()], axis=0)
-    yield from uneven_classes(totals, splits["test"], classes)
-    yield from _in_two_splits(splits, names)
-    yield from _in_two_classes(list(splits.values()), classes, names)
-    yield from _too_few(splits, classes, needed)
+    warn_if_uneven(totals, splits["test"], classes)
+    warn(*_too_few(splits, classes, needed), *(_too_dark(splits["train"]) if "train" in needed else ()))

@@ -1,7 +1,7 @@
 """Class names: their order, and when two spellings are one class."""
 
 import unicodedata
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 
 
@@ -35,3 +35,9 @@ def match_classes(names: Iterable[str], known: Sequence[str]) -> list[int | None
         alike[label_key(name)].append(index)
     folded = {key: indices[0] for key, indices in alike.items() if len(indices) == 1}
     return [exact.get(class_name(name), folded.get(label_key(name))) for name in names]
+
+
+def distinct_names(names: Sequence[str]) -> list[str]:
+    """Classes that share a name, as ImageNet's two cranes do, get their numbers after it."""
+    counts = Counter(names)
+    return [f"{name} ({number})" if counts[name] > 1 else name for number, name in enumerate(names)]

@@ -1,8 +1,9 @@
 """Image files as a store of images. Each is decoded once, when it is needed, into the cache."""
 
+import itertools
 import os
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
@@ -14,20 +15,19 @@ from numpy.typing import NDArray
 
 from robustnas.core.containers import core_count
 from robustnas.core.progress import progress
+from robustnas.core.resizing import IMAGENET_CROP, STRETCH
 from robustnas.core.seeds import digest
 from robustnas.data.cache import RecordFile, cache_of, file_stamps
+from robustnas.data.classes import printable
 from robustnas.data.dataset import DiskImages, Indices, Pixels, Split
-from robustnas.data.hashing import positions
-from robustnas.data.pictures import UnreadablePictureError, content_hash, read_header, read_picture
+from robustnas.data.hashing import Hashes, positions
+from robustnas.data.images import Decoder, Header, UnreadableImageError
 from robustnas.data.reading import Reading
-from robustnas.data.scales import Scale, covering_scale
 from robustnas.data.sizes import natural_size
-from robustnas.networks.graph import Shape
 
-Found = TypeVar("Found")
-_DECODER_VERSION = 2
+Value = TypeVar("Value")
 _CHUNK = 128
-_CHUNKS_BETWEEN_SYNCS = 32
+_BYTES_BETWEEN_SYNCS = 2**24
 _STAMP = np.dtype("<u8")
 _CONTENT = np.dtype([("stamp", _STAMP), ("hash", "<u8")])
 _SIZE = [("height", "<i4"), ("width", "<i4"), ("colour", "?")]
@@ -36,124 +36,151 @@ _HEADER = np.dtype(
 )
 
 
-class PictureFiles:
+class _ImageCache:
+    """Images of one shape, found by their files' stamps. Its user holds the folder's lock."""
+
+    def __init__(self, folder: Path, decoder: Decoder) -> None:
+        channels, height, width = decoder.shape
+        self._shape = height, width, channels
+        key = digest(decoder.version, decoder.shape, decoder.resizing, decoder.scale)[:16]
+        self._pixels = RecordFile(folder / f"{key}.bytes", np.dtype((np.uint8, self._shape)))
+        self._index = RecordFile(folder / f"{key}.index", _STAMP)
+        whole = min(len(self._pixels), len(self._index))
+        self._pixels.keep(whole)
+        self._index.keep(whole)
+
+    def slots(self, stamps: Hashes) -> Indices:
+        return positions(self._index.read(), stamps)
+
+    def append(self, stamps: Hashes, images: Iterable[Pixels | None]) -> None:
+        with self._pixels.path.open("ab") as file:
+            file.writelines(image.tobytes() for image in images if image is not None)
+            file.flush()
+            os.fsync(file.fileno())  # the index must never name pixels that a crash could lose
+        self._index.append(stamps)
+
+    def store(self) -> DiskImages:
+        return DiskImages(self._pixels.path, (len(self._index), *self._shape))
+
+
+class ImageFiles:
     """A row is a place in `paths`. Failures are never cached, so such a file is tried again next time."""
 
     def __init__(self, origin: Path, paths: Sequence[str], reading: Reading) -> None:
         self.paths = paths
         self.unreadable = np.zeros(len(paths), dtype=bool)
-        self.image_shape: Shape = (reading.channels or 3, *(reading.size or (1, 1)))
-        self.scale: Scale | None = None
+        self.decoder = reading.decoder((reading.channels or 3, *(reading.size or (1, 1))), reading.resizing)
         self._reading = reading
         self._folder = cache_of(origin)
-        self._hashes = np.zeros(len(paths), dtype=np.uint64)
+        self._known_stamps = np.zeros(len(paths), dtype=np.uint64)
 
     @property
     def shape(self) -> tuple[int, int, int, int]:
-        channels, height, width = self.image_shape
+        channels, height, width = self.decoder.shape
         return len(self.paths), height, width, channels
 
     @property
     def decoding(self) -> str:
-        return f"cropped={self._reading.cropped} scale={self.scale}"
+        resizing = self.decoder.resizing
+        cropped = resizing.crops if resizing in (STRETCH, IMAGENET_CROP) else resizing
+        return f"cropped={cropped} scale={self.decoder.scale}"
 
     def __getitem__(self, rows: Indices) -> Pixels:
         split = self.decoded(Split(self, rows, rows))
         if len(split) < len(rows):
-            raise UnreadablePictureError(f"Could not read {self._reading.skipped[-1]}. Fix or remove it.")
+            raise UnreadableImageError(f"Could not read {self._reading.skipped[-1]}. Correct or remove it.")
         return split.pixels()
+
+    def headers(self, rows: Indices) -> NDArray[Any]:
+        """Those of `rows` that can be read."""
+        return self.records("headers", _HEADER, rows, self.decoder.header)[0]
 
     def survey(self, rows: Indices) -> None:
         """Choose the shape and the scale of the whole set from the headers of `rows`."""
-        reading = self._reading
-        headers, _ = self._remembered("headers", _HEADER, rows, read_header)
+        reading, headers = self._reading, self.headers(rows)
         sizes = list(zip(headers["height"].tolist(), headers["width"].tolist(), strict=True))
         channels = reading.channels or (3 if headers["colour"].any() else 1)
-        self.image_shape = channels, *natural_size(sizes, reading)
-        if len(deep := headers[headers["deep"]]) and not reading.legacy:
-            low, high = float(deep["low"].min()), float(deep["high"].max())
-            self.scale = reading.scale_or(covering_scale(low, high, whole=bool(deep["whole"].all())))
-            reading.warn_if_clipped(low, high, self.scale)
-
-    def named(self, content: int) -> list[str]:
-        """The files, of those hashed so far, that show one image."""
-        return [self.paths[row] for row in np.flatnonzero(self._hashes == content).tolist()]
+        scale = reading.scale_of([Header(*fields) for _, *fields in headers[headers["deep"]].tolist()])
+        self.decoder = replace(self.decoder, shape=(channels, *natural_size(sizes, reading)), scale=scale)
 
     def identified(self, split: Split) -> Split:
         """The readable part of `split`, with its hashes."""
-        found, readable = self._remembered("contents", _CONTENT, split.rows, lambda p: (content_hash(p),))
-        split = split.subset(np.flatnonzero(readable))
-        self._hashes[split.rows] = found["hash"]
-        return replace(split, contents=self._hashes[split.rows])
+        found, readable = self.records(
+            "contents", _CONTENT, split.rows, lambda p: (self.decoder.content_hash(p),)
+        )
+        return replace(split.subset(np.flatnonzero(readable)), contents=found["hash"].copy())
 
     def decoded(self, split: Split) -> Split:
         """The readable part of `split`, streaming from the cache."""
-        key = digest(_DECODER_VERSION, self.image_shape, self.decoding, self._reading.legacy)[:16]
-        pixels = RecordFile(self._folder / f"{key}.bytes", np.dtype((np.uint8, self.shape[1:])))
-        index = RecordFile(self._folder / f"{key}.index", _STAMP)
-        stamps = file_stamps(self.paths[row] for row in split.rows)
-        with FileLock(self._folder / "lock"):
-            whole = min(len(pixels), len(index))
-            pixels.keep(whole)
-            index.keep(whole)
-            missing = np.flatnonzero(positions(index.read(), stamps) < 0)
-            missing = missing[np.argsort(split.rows[missing])]  # files are quickest read in their order
-            self._decode(split.rows[missing], stamps[missing], pixels, index)
-            slots = positions(index.read(), stamps)
-            store = DiskImages(pixels.path, (len(index), *self.shape[1:]))
-        usable = self.identified(split.subset(np.flatnonzero(slots >= 0)))
+        store, slots = self._cached(split.rows, self.decoder)
+        usable = split.subset(np.flatnonzero(slots >= 0))
+        usable = self.identified(usable) if usable.contents is None else usable
         return replace(usable, store=store, rows=slots[(slots >= 0) & ~self.unreadable[split.rows]])
 
-    def _decode(self, rows: Indices, stamps: NDArray[Any], pixels: RecordFile, index: RecordFile) -> None:
-        contents = RecordFile(self._folder / "contents", _CONTENT)
-        cropped, legacy = self._reading.cropped, self._reading.legacy
+    def thumbnails(self, split: Split, *, decode_too: bool) -> Split:
+        """The readable part of `split`, as thumbnails. With `decode_too`, one pass fills both caches."""
+        small = type(self.decoder)(scale=self.decoder.scale)
+        if decode_too:
+            self._cached(split.rows, self.decoder, small if small != self.decoder else None)
+        store, slots = self._cached(split.rows, small)
+        return Split(store, slots[slots >= 0], split.labels[slots >= 0])
 
-        def read(path: str) -> tuple[Pixels, int]:
-            return read_picture(path, self.image_shape, cropped=cropped, scale=self.scale, legacy=legacy)
+    def _stamps(self, rows: Indices) -> Hashes:
+        new = rows[self._known_stamps[rows] == 0]
+        self._known_stamps[new] = file_stamps(self.paths[row] for row in new.tolist())
+        return self._known_stamps[rows]
 
-        written: list[tuple[int, int]] = []
-        with pixels.path.open("ab") as file:
+    def _cached(
+        self, rows: Indices, decoder: Decoder, small: Decoder | None = None
+    ) -> tuple[DiskImages, Indices]:
+        """The cache of `decoder`, and the place in it of each of `rows`, or -1. New files are decoded."""
+        stamps, contents = (
+            self._stamps(rows),
+            RecordFile(self._folder / f"contents-{decoder.version}", _CONTENT),
+        )
+        with FileLock(self._folder / "lock"):
+            cache = _ImageCache(self._folder, decoder)
+            missing = np.sort(rows[cache.slots(stamps) < 0])  # files are quickest read in their order
+            results = self._each(
+                lambda path: decoder.read(path, with_thumbnail=bool(small)), missing, "Decoding images"
+            )
+            step = max(_BYTES_BETWEEN_SYNCS // (int(np.prod(decoder.shape)) + 4096), 1)
+            while done := list(itertools.islice(results, step)):
+                new = self._stamps(missing[[place for place, _ in done]])
+                contents.append(
+                    np.array([*zip(new, (each.content for _, each in done), strict=True)], _CONTENT)
+                )
+                if small:
+                    _ImageCache(self._folder, small).append(new, (each.thumbnail for _, each in done))
+                cache.append(new, (each.pixels for _, each in done))
+            return cache.store(), np.where(self.unreadable[rows], -1, cache.slots(stamps))
 
-            def commit() -> None:
-                file.flush()
-                os.fsync(file.fileno())  # the index must never name pixels that a crash could lose
-                records = np.array(written, dtype=_CONTENT)
-                contents.append(records)
-                index.append(records["stamp"])
-                written.clear()
-
-            for place, (image, content) in self._each(read, rows, "Decoding images"):
-                file.write(image.tobytes())
-                written.append((stamps[place], content))
-                if len(written) == _CHUNK * _CHUNKS_BETWEEN_SYNCS:
-                    commit()
-            if written:
-                commit()
-
-    def _remembered(
+    def records(
         self, name: str, dtype: np.dtype[Any], rows: Indices, read: Callable[[str], tuple[Any, ...]]
     ) -> tuple[NDArray[Any], NDArray[np.bool_]]:
-        """The records of those of `rows` that can be read, and which those are."""
-        file, stamps = RecordFile(self._folder / name, dtype), file_stamps(self.paths[row] for row in rows)
+        """What `read` gives for those of `rows` that can be read, after a `stamp`; and which those are."""
+        file, stamps = RecordFile(self._folder / f"{name}-{self.decoder.version}", dtype), self._stamps(rows)
         with FileLock(self._folder / "lock"):
-            missing = np.flatnonzero(positions(file.read()["stamp"], stamps) < 0)
-            found = self._each(read, rows[missing], "Reading images")
-            file.append(np.fromiter(((stamps[missing[place]], *values) for place, values in found), dtype))
             records = file.read()
-        places = positions(records["stamp"], stamps)
+            places = positions(records["stamp"], stamps)
+            if len(missing := np.flatnonzero(places < 0)):
+                found = self._each(read, rows[missing], "Reading images")
+                file.append(np.fromiter(((stamps[missing[at]], *values) for at, values in found), dtype))
+                records = file.read()
+                places = positions(records["stamp"], stamps)
         readable = (places >= 0) & ~self.unreadable[rows]
         return records[places[readable]], readable
 
-    def _each(self, read: Callable[[str], Found], rows: Indices, label: str) -> Iterator[tuple[int, Found]]:
+    def _each(self, read: Callable[[str], Value], rows: Indices, label: str) -> Iterator[tuple[int, Value]]:
         """Places in `rows`, with what `read` gives for them. The files that fail are noted."""
 
-        def attempt(part: Indices) -> list[Found | UnreadablePictureError]:
-            results: list[Found | UnreadablePictureError] = []
+        def attempt(part: Indices) -> list[Value | UnreadableImageError]:
+            results: list[Value | UnreadableImageError] = []
             for row in rows[part]:
                 try:
                     results.append(read(self.paths[row]))
-                except UnreadablePictureError as error:
-                    results.append(UnreadablePictureError(str(error)))  # without the frames that hold pixels
+                except UnreadableImageError as error:
+                    results.append(UnreadableImageError(str(error)))  # without the frames that hold pixels
             return results
 
         places, count = np.flatnonzero(~self.unreadable[rows]), min(core_count(), 16)
@@ -168,9 +195,10 @@ class PictureFiles:
                 parts = np.array_split(places[start : start + _CHUNK], 2 * count)
                 for part, results in zip(parts, threads.map(attempt, parts), strict=True):
                     for place, result in zip(part, results, strict=True):
-                        if isinstance(result, UnreadablePictureError):
+                        if isinstance(result, UnreadableImageError):
                             self.unreadable[rows[place]] = True
-                            self._reading.skipped.append(str(result))
+                            path = self.paths[rows[place]]
+                            self._reading.skip(path, str(result).removeprefix(printable(f"{path}: ")))
                         else:
                             yield place, result
                     advance(len(part))

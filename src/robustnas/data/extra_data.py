@@ -4,18 +4,27 @@ import math
 import shutil
 import zipfile
 import zlib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 from filelock import FileLock
+from numpy.typing import NDArray
 
 from robustnas.core.errors import UsageError, first_line, format_list
 from robustnas.core.files import cache_folder, replacing
+from robustnas.core.notices import warn
+from robustnas.core.progress import progress
 from robustnas.core.seeds import digest
-from robustnas.data.dataset import Dataset, DiskImages, Split
+from robustnas.data.cache import cached
+from robustnas.data.copies import copy_groups
+from robustnas.data.dataset import ROLES, Dataset, DiskImages, Split
+from robustnas.data.hashing import hash_images
+from robustnas.data.stores import concatenated
+from robustnas.data.thumbnails import Thumbnails
 
 _KEYS = (("image.npy", "label.npy"), ("images.npy", "labels.npy"))
+_IMAGES_AT_ONCE = 100_000
 
 
 @dataclass(frozen=True)
@@ -23,6 +32,48 @@ class ExtraData:
     split: Split
     identity: str
     """A digest of the arrays' sizes and checksums, wherever the file lies."""
+
+
+def with_extra_data(path: Path, dataset: Dataset) -> tuple[Dataset, ExtraData]:
+    """The extra images, and `dataset` without the validation and test images that they hold copies of."""
+    extra = read_extra_data(path, dataset)
+    if dataset.reader is not None:  # a stored run keeps its splits
+        return dataset, extra
+    held = concatenated([dataset.validation, dataset.test])
+    (leaked,) = cached(
+        ["extra data", 1, extra.identity, held.fingerprint()], lambda: [_copied(held, extra.split)]
+    )
+    if dataset.inventory:
+        groups = dataset.inventory.groups[dataset.inventory.rows_of(held)]
+        leaked = np.isin(groups, groups[leaked])
+    kept, counts = {}, []
+    for role, marks in zip(ROLES[1:], np.split(leaked, [len(dataset.validation)]), strict=True):
+        if marks.all():
+            raise UsageError(
+                f"{path} holds copies of all the {role} images of {dataset.name}. Remove them from it."
+            )
+        kept[role] = dataset.splits[role].subset(np.flatnonzero(~marks))
+        counts += [f"{marks.sum():,} {role}"] if marks.any() else []
+    if not counts:
+        return dataset, extra
+    warn(f"Left out {' and '.join(counts)} images, since {path} holds copies of them or of their group.")
+    left_out = dataset.left_out + len(dataset.test) - len(kept["test"])
+    changed = replace(dataset, validation=kept["validation"], test=kept["test"], left_out=left_out)
+    return replace(changed, withheld=held.hashes()[leaked]), extra
+
+
+def _copied(held: Split, extra: Split) -> NDArray[np.bool_]:
+    """Which of the `held` images have a copy in `extra`, which is compared with them a part at a time."""
+    grey, found = Thumbnails.of(held.chunks()).grey, np.zeros(len(held), dtype=bool)
+    exact = np.concatenate([*map(hash_images, held.chunks())])  # as resized, like the extra images
+    with progress("Comparing the extra images with the test images", len(extra)) as advance:
+        for start in range(0, len(extra), _IMAGES_AT_ONCE):
+            part = extra.subset(slice(start, start + _IMAGES_AT_ONCE))
+            both = np.concatenate([grey, Thumbnails.of(part.chunks()).grey])
+            groups = copy_groups(both, np.concatenate([held.labels, part.labels]))
+            found |= np.isin(groups[: len(held)], groups[len(held) :]) | np.isin(exact, part.hashes())
+            advance(len(part))
+    return found
 
 
 def read_extra_data(path: Path, dataset: Dataset) -> ExtraData:
@@ -53,7 +104,7 @@ def read_extra_data(path: Path, dataset: Dataset) -> ExtraData:
     return ExtraData(Split.of(store, labels), identity)
 
 
-def _check_labels(labels: np.typing.NDArray[np.integer], classes: int) -> None:
+def _check_labels(labels: NDArray[np.integer], classes: int) -> None:
     if not (len(labels) and labels.dtype.kind in "iu" and 0 <= labels.min() <= labels.max() < classes):
         raise ValueError(
             f"its labels must be whole numbers from 0 to {classes - 1}, as the data's classes are"

@@ -1,13 +1,14 @@
 """Finds the images under a folder."""
 
+import json
 import os
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Container, Iterator
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from robustnas.data.dataset import Role
 from robustnas.data.entries import Entry
-from robustnas.data.pictures import is_picture
+from robustnas.data.images import is_image
 
 _LITTER = ("__macosx", "@eadir", "thumbs.db", "desktop.ini", "icon\r")
 
@@ -16,12 +17,19 @@ def is_hidden(name: str) -> bool:
     return name.startswith((".", "~$")) or name.lower() in _LITTER
 
 
+def _is_run_folder(folder: Path) -> bool:
+    try:
+        return {"format", "kind", "settings"} <= set(json.loads((folder / "run.json").read_bytes()).keys())
+    except (OSError, ValueError, AttributeError):
+        return False
+
+
 def subfolders(folder: Path) -> list[Path]:
     return sorted(path for path in folder.iterdir() if path.is_dir() and not is_hidden(path.name))
 
 
-def files_in(folder: Path, *endings: str) -> list[Path]:
-    matches = (path for path in folder.iterdir() if path.name.lower().endswith(endings))
+def files_in(folder: Path, *extensions: str) -> list[Path]:
+    matches = (path for path in folder.iterdir() if path.name.lower().endswith(extensions))
     return sorted(path for path in matches if path.is_file() and not is_hidden(path.name))
 
 
@@ -30,35 +38,56 @@ class Tree:
     """A folder's own files, and its subfolders: `children` if they hold images, or else `empty`."""
 
     path: Path
-    pictures: list[str]
+    images: list[str]
     other_files: list[str]
     children: list["Tree"]
     empty: list["Tree"]
+    results: list[Path]
+    """The run folders anywhere below it. Their figures are not data."""
 
     @classmethod
     def of(cls, folder: Path, above: frozenset[Path] = frozenset()) -> "Tree":
-        tree, above = cls(folder, [], [], [], []), above | {folder.resolve()}
+        tree, above = cls(folder, [], [], [], [], []), above | {folder.resolve()}
         with os.scandir(folder) as listing:
             items = sorted((item for item in listing if not is_hidden(item.name)), key=lambda item: item.name)
         for item in items:
             if not item.is_dir():
-                (tree.pictures if is_picture(item.name) else tree.other_files).append(item.path)
+                (tree.images if is_image(item.name) else tree.other_files).append(item.path)
+            elif _is_run_folder(Path(item.path)):
+                tree.results.append(Path(item.path))
             elif Path(item.path).resolve() not in above:  # a link may lead back up
                 try:
                     child = cls.of(Path(item.path), above)
                 except PermissionError:  # such as lost+found
-                    child = cls(Path(item.path), [], [], [], [])
-                (tree.children if child.pictures or child.children else tree.empty).append(child)
+                    child = cls(Path(item.path), [], [], [], [], [])
+                tree.results.extend(child.results)
+                if child.images or child.children:
+                    tree.children.append(child)
+                elif not child.results:
+                    tree.empty.append(child)
         return tree
+
+    def without(self, images: Container[str]) -> "Tree":
+        """Folders that lose all their images go too."""
+        children = [child.without(images) for child in self.children]
+        kept = [path for path in self.images if path not in images]
+        return replace(
+            self, images=kept, children=[each for each in children if each.images or each.children]
+        )
+
+    def folders(self) -> Iterator["Tree"]:
+        yield self
+        for child in self.children:
+            yield from child.folders()
 
     @property
     def name(self) -> str:
         return self.path.name
 
-    def all_pictures(self) -> Iterator[str]:
-        yield from self.pictures
+    def all_images(self) -> Iterator[str]:
+        yield from self.images
         for child in self.children:
-            yield from child.all_pictures()
+            yield from child.all_images()
 
     def all_other_files(self) -> Iterator[str]:
         yield from self.other_files
@@ -67,14 +96,17 @@ class Tree:
 
     def unwrapped(self) -> "Tree":
         """Past any folders that hold just one folder of folders, as `seg_train/seg_train/CLASS` does."""
-        if len(self.children) == 1 and self.children[0].children and not self.children[0].pictures:
+        if len(self.children) == 1 and self.children[0].children and not self.children[0].images:
             return self.children[0].unwrapped()
         return self
 
 
-def pictures_under(folder: Path) -> list[str]:
-    return sorted(Tree.of(folder.resolve()).all_pictures())
+def images_under(folder: Path) -> list[str]:
+    return sorted(Tree.of(folder.resolve()).all_images())
 
 
 def class_entries(folder: Path, role: Role) -> list[Entry]:
-    return [Entry(path, group.name, role) for group in subfolders(folder) for path in pictures_under(group)]
+    return [Entry(path, group.name, role) for group in subfolders(folder) for path in images_under(group)]
+
+
+pictures_under = images_under

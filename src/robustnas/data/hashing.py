@@ -10,6 +10,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from robustnas.core.seeds import derive_seed
+
 Hashes = NDArray[np.uint64]
 HASH_BYTES = 6
 _START_OF_SCAN, _END_OF_IMAGE = b"\xff\xda", b"\xff\xd9"
@@ -57,3 +59,11 @@ def positions(known: Hashes, wanted: Hashes) -> NDArray[np.int64]:
     order = np.argsort(known)
     nearest = order[np.searchsorted(known, wanted, sorter=order).clip(max=len(known) - 1)]
     return np.where(known[nearest] == wanted, nearest, -1)
+
+
+def uniform(hashes: Hashes, seed: int, purpose: str) -> NDArray[np.float64]:
+    """A number in [0, 1) for each hash, by SplitMix64's finaliser."""
+    mixed = hashes ^ np.uint64(derive_seed(seed, purpose))
+    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
+        mixed = (mixed ^ (mixed >> np.uint64(shift))) * np.uint64(factor)
+    return (mixed >> np.uint64(11)) / 2.0**53

@@ -1,23 +1,45 @@
-"""What a model records about the data that it was trained on."""
+"""What a model records about the data that it was trained on, and which other images that rules out."""
 
 import base64
 from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from robustnas.data.dataset import Dataset
-from robustnas.data.hashing import HASH_BYTES, Hashes
+from robustnas.data.cache import cached
+from robustnas.data.candidates import candidate_keys
+from robustnas.data.dataset import Dataset, Inventory, Split, by_class
+from robustnas.data.groups import Evidence, key_checksums
+from robustnas.data.hashing import HASH_BYTES, Hashes, positions
 from robustnas.data.scales import Scale
+from robustnas.data.signatures import SIGNATURE_BYTES, match_signatures, signatures_of
+
+_ROW = np.dtype([("hash", "<u8"), ("signature", "u1", SIGNATURE_BYTES), ("key", "<u4")])
 
 
-def _packed(hashes: Hashes) -> str:
-    rows = np.unique(hashes).astype("<u8").view(np.uint8).reshape(-1, 8)
-    return base64.b64encode(rows[:, :HASH_BYTES].tobytes()).decode()
+def _packed(values: NDArray[Any]) -> str:
+    return base64.b64encode(values.tobytes()).decode() if values.any() else ""
 
 
-def _unpacked(text: str) -> Hashes:
+def _packed_hashes(hashes: Hashes) -> str:
+    return _packed(np.ascontiguousarray(hashes, "<u8").view(np.uint8).reshape(-1, 8)[:, :HASH_BYTES])
+
+
+def _unpacked_hashes(text: str) -> Hashes:
     rows = np.frombuffer(base64.b64decode(text), dtype=np.uint8).reshape(-1, HASH_BYTES)
     return np.pad(rows, ((0, 0), (0, 8 - HASH_BYTES))).view("<u8")[:, 0]
+
+
+def _rows_of(split: Split, dataset: Dataset) -> NDArray[Any]:
+    rows = np.zeros(len(split), _ROW)
+    rows["hash"] = split.hashes()
+    if dataset.inventory and not dataset.published:
+        inputs = ["signatures", 1, split.fingerprint(), dataset.resizing]
+        rows["signature"] = cached(inputs, lambda: [signatures_of(split)])[0]
+        rows["key"] = dataset.inventory.keys[dataset.inventory.rows_of(split)]
+    return rows
 
 
 @dataclass(frozen=True)
@@ -33,10 +55,14 @@ class DataRecord:
     split_seed: int = 0
     scale: Scale | None = None
     trained: str = field(default="", repr=False)
-    """The sorted hashes of the training images, in Base64. Release 0.1 kept none."""
+    """The sorted hashes of the training images, in Base64."""
     validated: str = field(default="", repr=False)
     train_fingerprint: str | None = None
-    """For a model of release 0.1, what its run folder knows of the training images."""
+    """That of the training split, where there are no hashes."""
+    signatures: str = field(default="", repr=False)
+    """One for each trained and then each validated image, by which its near-copies are known."""
+    keys: str = field(default="", repr=False)
+    """Likewise, the checksum of what each was grouped by."""
 
     def __post_init__(self) -> None:
         if self.scale is not None:  # JSON gives a list
@@ -44,31 +70,100 @@ class DataRecord:
 
     @classmethod
     def of(cls, dataset: Dataset) -> "DataRecord":
-        origin = dataset.origin
-        return cls(
-            origin.data,
-            dataset.name if origin.data else None,
-            "1" if dataset.train.legacy else None,
-            origin.split_seed,
-            dataset.scale,
-            _packed(dataset.train.hashes()),
-            _packed(dataset.validation.hashes()),
+        name = dataset.name if dataset.location else None
+        withheld = np.zeros(len(dataset.withheld), _ROW)
+        withheld["hash"] = dataset.withheld
+        return cls(dataset.location, name, dataset.reader, dataset.split_seed, dataset.scale)._holding(
+            [_rows_of(dataset.train, dataset), withheld], [_rows_of(dataset.validation, dataset)]
         )
-
-    @property
-    def legacy(self) -> bool:
-        return self.reader == "1"
 
     def after(self, earlier: "DataRecord | None") -> "DataRecord":
         """The record of a model that went on from the weights of one with the record `earlier`."""
-        if earlier is None:
-            return self
-        trained = np.concatenate([self.trained_hashes(), earlier.trained_hashes()])
-        validated = np.concatenate([self.validated_hashes(), earlier.validated_hashes()])
-        return replace(self, trained=_packed(trained), validated=_packed(validated))
+        return self if earlier is None else self._holding(*zip(self._rows(), earlier._rows(), strict=True))
+
+    def for_export(self) -> "DataRecord":
+        """Without any local path, but with all that keeps training images out of a test."""
+        is_named = self.location is not None and not Path(self.location).is_absolute()
+        return replace(self, location=self.location if is_named else None, name=None)
 
     def trained_hashes(self) -> Hashes:
-        return _unpacked(self.trained)
+        return _unpacked_hashes(self.trained)
 
     def validated_hashes(self) -> Hashes:
-        return _unpacked(self.validated)
+        return _unpacked_hashes(self.validated)
+
+    def seen_hashes(self, *, validated: bool) -> Hashes:
+        return np.concatenate([self.trained_hashes(), self.validated_hashes()[: None if validated else 0]])
+
+    def is_of(self, split: Split, location: str | None) -> bool:
+        """Whether `split` is the data that the model trained on, perhaps edited or moved since."""
+        present = np.isin(self.trained_hashes(), split.hashes())
+        return bool(present.sum() > (0 if location == self.location else len(present) / 2))
+
+    def relatives_in(self, split: Split, dataset: Dataset, *, validated: bool) -> NDArray[np.bool_]:
+        """Which images of `split`, a part of `dataset`, are copies or group mates of images that it saw."""
+        rows = np.concatenate(self._rows()[: 2 if validated else 1])
+        found, inventory = np.isin(split.hashes(), rows["hash"]), dataset.inventory
+        if inventory:  # its groups were found from the pixels, which say more than a signature
+            seen_groups = inventory.groups[np.isin(inventory.hashes, rows["hash"])]
+            rows = rows[positions(inventory.hashes, rows["hash"]) < 0]
+        rows = rows[rows["signature"].any(axis=1)]
+        if len(rows) and len(split):
+            nearest, is_copy = match_signatures(split, rows["signature"])
+            found |= is_copy
+            if inventory and rows["key"].any():
+                found |= _shares_keys(split, dataset.classes, inventory, rows["key"], rows["key"][nearest])
+        if inventory:
+            places = inventory.rows_of(split)
+            groups = np.where(places < 0, -1, inventory.groups[places])
+            found |= (places >= 0) & np.isin(groups, np.concatenate([seen_groups, groups[found]]))
+        return found
+
+    def _rows(self) -> list[NDArray[Any]]:
+        hashes = self.seen_hashes(validated=True)
+        rows = np.zeros(len(hashes), _ROW)
+        rows["hash"] = hashes
+        for name, text in (("signature", self.signatures), ("key", self.keys)):
+            if text:
+                rows[name] = np.frombuffer(base64.b64decode(text), rows[name].dtype).reshape(rows[name].shape)
+        return np.split(rows, [len(self.trained_hashes())])
+
+    def _holding(self, *parts: Any) -> "DataRecord":
+        """With the rows of the trained images and of the validated ones, each given in pieces."""
+        trained, validated = (
+            rows[np.unique(rows["hash"], return_index=True)[1]] for rows in map(np.concatenate, parts)
+        )
+        both = np.concatenate([trained, validated])
+        return replace(
+            self,
+            trained=_packed_hashes(trained["hash"]),
+            validated=_packed_hashes(validated["hash"]),
+            signatures=_packed(both["signature"]),
+            keys=_packed(both["key"]),
+        )
+
+
+def _shares_keys(
+    split: Split,
+    classes: list[str],
+    inventory: Inventory,
+    seen: NDArray[np.uint32],
+    nearest: NDArray[np.uint32],
+) -> NDArray[np.bool_]:
+    """Another folder may number its patients anew, so its keys count only if the images agree with them.
+
+    `nearest` holds the key of the seen image that each image of `split` is most like.
+    """
+    places, found = inventory.rows_of(split).tolist(), np.zeros(len(split), dtype=bool)
+    others = np.empty(len(split), dtype=np.int64)
+    for members in by_class(split.labels, np.random.default_rng(0).permutation(len(split))):
+        others[members] = np.roll(members, 1)
+    for candidate in candidate_keys(inventory.names, inventory.columns, with_single=True):
+        for scopes in ([""] * len(split), [classes[label] for label in split.labels]):
+            keys = key_checksums((candidate.keys[place] for place in places), scopes)
+            known = (keys > 0) & np.isin(keys, seen)
+            hits, luck = (int(np.sum(known & (keys == each))) for each in (nearest, nearest[others]))
+            trials = int(known.sum())
+            if Evidence(hits, trials, (luck + 1) / (trials + 1)).strength:
+                found |= known
+    return found

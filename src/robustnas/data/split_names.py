@@ -45,3 +45,13 @@ def role_among(names: Iterable[str]) -> Role | None:
 def without_role(name: str) -> str:
     """`cats` from `train_cats`."""
     return "_".join(word for word in words_of(name) if not _role_of_word(word))
+
+
+def unknown_splits(names: Iterable[str]) -> set[str]:
+    """Beside names of splits, those that name none, and variants such as `test_fog` beside `test`."""
+    words = {name: {word for word in words_of(name) if not word.isdecimal()} for name in set(names)}
+    roles = {name: role for name in words if (role := role_of(name))}
+    variants = {
+        n for n in roles if any(roles[n] == roles[other] and words[n] > words[other] for other in roles)
+    }
+    return variants | (words.keys() - roles.keys()) if roles else set()

@@ -4,10 +4,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from robustnas.core.resizing import Resizing
 from robustnas.core.seeds import derive_rng
 from robustnas.data.dataset import Indices, Pixels, Split
-from robustnas.data.decoded import PictureFiles
-from robustnas.data.pictures import resize_image
+from robustnas.data.decoded import ImageFiles
+from robustnas.data.images import resize_image
 
 
 @dataclass(frozen=True)
@@ -16,7 +17,7 @@ class Resized:
 
     original: Split
     size: tuple[int, int]
-    cropped: bool
+    resizing: Resizing
 
     @property
     def shape(self) -> tuple[int, int, int, int]:
@@ -26,7 +27,7 @@ class Resized:
         images = np.empty((len(rows), *self.shape[1:]), dtype=np.uint8)
         for place in range(len(rows)):
             image = self.original.subset(rows[place : place + 1]).pixels()[0]
-            images[place] = resize_image(image, self.size, cropped=self.cropped)
+            images[place] = resize_image(image, self.size, self.resizing)
         return images
 
 
@@ -34,7 +35,7 @@ def identified(split: Split) -> Split:
     """`split` with its hashes, for which JPEG files need not be decoded. Unreadable files drop out."""
     if split.contents is not None:
         return split
-    if isinstance(split.store, PictureFiles):
+    if isinstance(split.store, ImageFiles):
         return split.store.identified(split)
     original = split.store.original.subset(split.rows) if isinstance(split.store, Resized) else split
     return replace(split, contents=original.hashes())
@@ -42,12 +43,12 @@ def identified(split: Split) -> Split:
 
 def readable(split: Split) -> Split:
     """`split` with its hashes, and its files decoded, so that reading it cannot fail."""
-    return split.store.decoded(split) if isinstance(split.store, PictureFiles) else identified(split)
+    return split.store.decoded(split) if isinstance(split.store, ImageFiles) else identified(split)
 
 
 def ready(split: Split) -> Split:
     """Like `readable`, and also quick to read again and again."""
-    return readable(split).in_memory() if isinstance(split.store, Resized) else readable(split)
+    return readable(split).in_memory() if isinstance(split.store, Resized | Joined) else readable(split)
 
 
 @dataclass(frozen=True)
@@ -70,13 +71,28 @@ class Joined:
         return images
 
 
+def concatenated(parts: list[Split]) -> Split:
+    """The images of all the `parts`, one after another."""
+    if len(parts) == 1:
+        return parts[0]
+    labels = np.concatenate([part.labels for part in parts])
+    is_files = all(part.store is parts[0].store for part in parts) and isinstance(parts[0].store, ImageFiles)
+    is_known = not is_files or all(part.contents is not None for part in parts)
+    hashes = np.concatenate([identified(part).hashes() for part in parts]) if is_known else None
+    known = [part.names for part in parts if part.names is not None]
+    names = np.concatenate(known) if len(known) == len(parts) else None
+    rows = np.concatenate([part.rows for part in parts]) if is_files else np.arange(len(labels))
+    return replace(
+        parts[0],
+        store=parts[0].store if is_files else Joined(parts),
+        rows=rows,
+        labels=labels,
+        contents=hashes,
+        names=names,
+    )
+
+
 def joined(parts: list[Split]) -> Split:
     """The images of all the `parts`, mixed."""
-    labels = np.concatenate([part.labels for part in parts])
-    if all(part.store is parts[0].store for part in parts) and isinstance(parts[0].store, PictureFiles):
-        rows = np.concatenate([part.rows for part in parts])
-        whole = replace(parts[0], rows=rows, labels=labels, contents=None)
-    else:
-        hashes = np.concatenate([identified(part).hashes() for part in parts])
-        whole = Split(Joined(parts), np.arange(len(labels)), labels, hashes, parts[0].decoding)
+    whole = concatenated(parts)
     return whole.subset(derive_rng("all").permutation(len(whole)))

@@ -10,9 +10,11 @@ from numpy.typing import NDArray
 
 from robustnas.core import limits
 from robustnas.core.errors import UsageError, format_list
+from robustnas.core.notices import warn
 from robustnas.core.sheets import read_text
 from robustnas.data.classes import class_name, match_classes, sorted_classes
-from robustnas.data.dataset import Indices, Pixels, Role, Source, Split
+from robustnas.data.dataset import Indices, Pixels, Role, Split
+from robustnas.data.entries import Source
 from robustnas.data.reading import Reading
 from robustnas.data.scales import Scale, covering_scale, to_bytes
 from robustnas.data.stores import Resized
@@ -21,11 +23,11 @@ Array = NDArray[Any]
 _MOST_COLOUR_CHANNELS = 4
 
 
-def read_names(path: Path) -> list[str] | None:
-    """One class name a line, if there is such a file."""
+def read_names(path: Path, encoding: str | None = None) -> list[str] | None:
+    """One class name per line, if there is such a file."""
     if not path.exists():
         return None
-    return [line.strip() for line in read_text(path).splitlines() if line.strip()]
+    return [line.strip() for line in read_text(path, encoding).splitlines() if line.strip()]
 
 
 def from_arrays(
@@ -44,13 +46,16 @@ def from_arrays(
         if other != shape:
             raise UsageError(f"{origin} has {first} images of {shape} but {role} images of {other}.")
     numbers, classes = _numbered(origin, np.concatenate(list(labels.values())), names, reading)
+    is_ordered = names is not None or all(array.dtype.kind != "U" for array in labels.values())
     ends = np.cumsum([len(array) for array in labels.values()])
     splits = {}
     for role, part in zip(parts, np.split(numbers, ends[:-1]), strict=True):
         stretched = stated and scale[1] < 255  # the only scale that also applies to bytes
-        pixels = to_bytes(images[role], scale) if stretched else as_bytes(images[role], scale, reading.legacy)
+        pixels = to_bytes(images[role], scale) if stretched else as_bytes(images[role], scale)
         splits[role] = _resized(Split.of(pixels, part), reading)
-    return Source(splits, classes, layout, reading.cropped, scale if stated else None)
+    return Source(
+        splits, classes, layout, reading.resizing, scale if stated else None, orders_classes=is_ordered
+    )
 
 
 def channels_last(origin: object, images: Array, reading: Reading) -> Array:
@@ -62,9 +67,7 @@ def channels_last(origin: object, images: Array, reading: Reading) -> Array:
     if images.ndim == 3:
         return images[..., None]
     _, first, middle, last = images.shape
-    if reading.legacy:
-        leading = first in (1, 3) and last > _MOST_COLOUR_CHANNELS
-    elif reading.choices.channels:
+    if reading.choices.channels:
         leading = reading.choices.channels == "first"
     elif (first <= _MOST_COLOUR_CHANNELS) != (last <= _MOST_COLOUR_CHANNELS):
         leading = first < last
@@ -106,11 +109,9 @@ def _scale(origin: object, arrays: list[Array], reading: Reading) -> tuple[Scale
     return scale, True
 
 
-def as_bytes(images: Array, scale: Scale, legacy: bool = False) -> Pixels:
+def as_bytes(images: Array, scale: Scale) -> Pixels:
     if images.dtype == np.uint8:
         return np.ascontiguousarray(images)
-    if legacy and scale == (0, 1):  # rounded in the array's own precision
-        return np.ascontiguousarray(np.rint(images * 255), dtype=np.uint8)
     return to_bytes(images, scale)
 
 
@@ -118,7 +119,7 @@ def _resized(split: Split, reading: Reading) -> Split:
     size = reading.size
     if size is None or size == split.image_shape[1:]:
         return split
-    return replace(split, store=Resized(split, size, reading.cropped))
+    return replace(split, store=Resized(split, size, reading.resizing))
 
 
 def _flat_labels(origin: object, labels: Array, count: int) -> Array:
@@ -132,7 +133,9 @@ def _flat_labels(origin: object, labels: Array, count: int) -> Array:
             )
         return np.asarray(labels.argmax(axis=1))
     if labels.shape != (count,):
-        raise UsageError(f"{origin} has {count} images but labels shaped {labels.shape}. Give one an image.")
+        raise UsageError(
+            f"{origin} has {count} images but labels shaped {labels.shape}. Give one label per image."
+        )
     if labels.dtype.kind == "O":
         labels = np.array(labels.tolist())
     if labels.dtype.kind == "S":
@@ -165,13 +168,11 @@ def _numbered(
         raise UsageError(f"{origin} names {len(names)} classes, but the labels need {needed}. Add the rest.")
     if len(used) == needed:
         return labels, [str(number) for number in used]
-    if names is None and (reading.legacy or reading.keep_labels) and needed <= limits.CLASSES:
+    if names is None and reading.keep_labels and needed <= limits.CLASSES:
         if used[0] > 0:
-            reading.warnings.append(
-                f"The labels start at {used[0]}, but are taken as class numbers, which start at 0."
-            )
+            warn(f"The labels start at {used[0]}, but are taken as class numbers, which start at 0.")
         return labels, [str(number) for number in range(needed)]
-    reading.warnings.append(
+    warn(
         f"Only the labels {format_list(used)} occur, so they are numbered 0 to {len(used) - 1}, in that "
         "order."
     )

@@ -10,7 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from robustnas.core.errors import UsageError, first_line
-from robustnas.data.dataset import Role, Source
+from robustnas.data.dataset import Role
+from robustnas.data.entries import Source
 from robustnas.data.layouts.arrays import from_arrays, read_names
 from robustnas.data.reading import Reading
 

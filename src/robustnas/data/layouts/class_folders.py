@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from robustnas.core.errors import UsageError, format_list
+from robustnas.core.notices import warn
 from robustnas.data.classes import label_key, printable
 from robustnas.data.dataset import Role
 from robustnas.data.entries import Entry, Listing
@@ -25,7 +26,19 @@ _UNLABELLED = {
     "unknown",
 }
 _SIDE_FOLDERS = {"mask", "masks", "labels", "annotations", "thumbnails", "sample", "samples", *_UNLABELLED}
-_SIDECAR_ENDINGS = (".txt", ".md", ".json", ".jsonl", ".xml", ".xmp", ".csv", ".tsv", ".yaml", ".yml", ".aae")
+_SIDECAR_EXTENSIONS = (
+    ".txt",
+    ".md",
+    ".json",
+    ".jsonl",
+    ".xml",
+    ".xmp",
+    ".csv",
+    ".tsv",
+    ".yaml",
+    ".yml",
+    ".aae",
+)
 
 
 def list_folders(tree: Tree, reading: Reading) -> Listing:
@@ -36,18 +49,18 @@ def list_folders(tree: Tree, reading: Reading) -> Listing:
     if layout != "classes":
         inner = tree.unwrapped()
         if inner is not tree:
-            _leave_loose(tree, reading)
+            _leave_loose(tree)
         tree = inner
     if layout == "inner":
         entries = [entry for part in tree.children for entry in _classes(part.unwrapped(), "train", reading)]
-        return Listing(entries, f"a folder a class inside each of {_names(tree.children)}")
+        return Listing(entries, f"a folder per class inside each of {_names(tree.children)}")
     if layout != "classes":
         if found := _splits(tree, reading) or _splits_in_classes(tree, reading) or _in_images(tree, reading):
             return found
         _refuse_shared_subfolders(tree, reading)
-    if tree.pictures and len(tree.children) < 2 and not (reading.test_only and tree.children):
-        raise _no_classes(tree, f"{len(tree.pictures):,} images, but no folders of classes", reading)
-    return Listing(_classes(tree, "train", reading), "a folder a class")
+    if tree.images and len(tree.children) < 2 and not (reading.test_only and tree.children):
+        raise _no_classes(tree, f"{len(tree.images):,} images, but no folders of classes", reading)
+    return Listing(_classes(tree, "train", reading), "a folder per class")
 
 
 def _names(trees: Sequence[Tree]) -> str:
@@ -58,31 +71,31 @@ def _is_named(tree: Tree, words: set[str]) -> bool:
     return bool(words & set(words_of(tree.name)))
 
 
-def _leave_loose(tree: Tree, reading: Reading) -> None:
-    if tree.pictures:
-        reading.warnings.append(
-            f"{len(tree.pictures):,} images directly in {tree.path} have no class, and are left out: "
-            f"{format_list((Path(path).name for path in tree.pictures), 3)}."
+def _leave_loose(tree: Tree) -> None:
+    if tree.images:
+        warn(
+            f"{len(tree.images):,} images directly in {tree.path} have no class, and are left out: "
+            f"{format_list((Path(path).name for path in tree.images), 3)}."
         )
 
 
 def _classes(tree: Tree, role: Role, reading: Reading) -> list[Entry]:
-    _leave_loose(tree, reading)
+    _leave_loose(tree)
     if tree.empty:
-        reading.warnings.append(f"These folders in {tree.path} have no images: {_names(tree.empty)}.")
+        warn(f"These folders in {tree.path} have no images: {_names(tree.empty)}.")
     _name_other_files([*tree.children, *tree.empty], reading)
-    return [Entry(path, group.name, role) for group in tree.children for path in group.all_pictures()]
+    return [Entry(path, group.name, role) for group in tree.children for path in group.all_images()]
 
 
 def _name_other_files(groups: Sequence[Tree], reading: Reading) -> None:
     sidecars = []
     for path in (path for group in groups for path in group.all_other_files()):
-        if path.lower().endswith(_SIDECAR_ENDINGS):
+        if path.lower().endswith(_SIDECAR_EXTENSIONS):
             sidecars.append(path)
         else:
-            reading.skipped.append(printable(f"{path}: its ending is not that of a known image format"))
+            reading.skip(path, "its extension is not that of a known image format")
     if sidecars:
-        reading.warnings.append(f"Text files among the images are not read: {format_list(sidecars, 3)}.")
+        warn(f"Text files among the images are not read: {format_list(sidecars, 3)}.")
 
 
 def _has_classes(part: Tree) -> bool:
@@ -114,14 +127,14 @@ def _splits(tree: Tree, reading: Reading) -> Listing | None:
             f"{reading.option('layout=splits')}. If the classes are {_names(tree.children)}, give "
             f"{reading.option('layout=classes')}."
         )
-    _leave_loose(tree, reading)
+    _leave_loose(tree)
     for other in others:
         cause = "has no folders of classes" if role_of(other.name) else "is not a train, val or test folder"
-        count = sum(1 for _ in other.all_pictures())
-        reading.warnings.append(f"{other.path} {cause}, so its {count:,} images are left out.")
+        count = sum(1 for _ in other.all_images())
+        warn(f"{other.path} {cause}, so its {count:,} images are left out.")
     entries = [entry for child, role in parts for entry in _classes(child.unwrapped(), role, reading)]
     places = (f"{child.unwrapped().path.relative_to(tree.path)} ({role})" for child, role in parts)
-    return Listing(entries, f"a folder a class in {format_list(places)}")
+    return Listing(entries, f"a folder per class in {format_list(places)}")
 
 
 def _flat_splits(tree: Tree, named: list[tuple[Tree, Role]], reading: Reading) -> Listing | None:
@@ -140,7 +153,7 @@ def _flat_splits(tree: Tree, named: list[tuple[Tree, Role]], reading: Reading) -
         entries = [
             Entry(path, without_role(child.name), role)
             for child, role in named
-            for path in child.all_pictures()
+            for path in child.all_images()
         ]
         return Listing(entries, f"a folder for each split and class, such as {named[0][0].name}")
     error = _no_classes(
@@ -151,7 +164,7 @@ def _flat_splits(tree: Tree, named: list[tuple[Tree, Role]], reading: Reading) -
 
 def _no_classes(tree: Tree, seen: str, reading: Reading) -> UsageError:
     return UsageError(
-        f"{tree.path} has {seen}. Put the images in one folder a class, or add a label file with the "
+        f"{tree.path} has {seen}. Put the images in one folder per class, or add a label file with the "
         f"columns path and label. If their names start with their class, as in cat.1.jpg, give "
         f"{reading.option('layout=names')}."
     )
@@ -165,12 +178,12 @@ def _splits_in_classes(tree: Tree, reading: Reading) -> Listing | None:
     if any(len(part.children) > 1 for _, part, _ in parts):
         raise UsageError(f"{tree.path} holds several data sets: {_names(tree.children)}. Give one of them.")
     for folder in (tree, *tree.children):
-        _leave_loose(folder, reading)
+        _leave_loose(folder)
     _name_other_files(tree.children, reading)
     entries = [
-        Entry(path, group.name, role) for group, part, role in parts if role for path in part.all_pictures()
+        Entry(path, group.name, role) for group, part, role in parts if role for path in part.all_images()
     ]
-    return Listing(entries, "a folder a class, with a folder a split inside")
+    return Listing(entries, "a folder per class, with a folder per split inside")
 
 
 def _in_images(tree: Tree, reading: Reading) -> Listing | None:
@@ -180,7 +193,7 @@ def _in_images(tree: Tree, reading: Reading) -> Listing | None:
     if len(inner) != 1:
         return None
     if others := [child for child in tree.children if child is not inner[0]]:
-        reading.warnings.append(f"The classes are in {inner[0].path}, so {_names(others)} is left out.")
+        warn(f"The classes are in {inner[0].path}, so {_names(others)} is left out.")
     found = list_folders(inner[0], reading)
     return found._replace(layout=f"{found.layout}, under {inner[0].name}")
 
@@ -202,7 +215,7 @@ def _refuse_shared_subfolders(tree: Tree, reading: Reading) -> None:
 def _by_file_names(tree: Tree, reading: Reading) -> Listing:
     """The class is what comes before the number in `cat.1.jpg` or `great_dane_12.jpg`."""
     entries, unlabelled = [], []
-    for path in tree.all_pictures():
+    for path in tree.all_images():
         label = re.sub(r"[\W_]*\d+\W*$", "", Path(path).stem)
         role = role_among(Path(path).relative_to(tree.path).parts[:-1]) or "train"
         if label:
@@ -210,7 +223,5 @@ def _by_file_names(tree: Tree, reading: Reading) -> Listing:
         else:
             unlabelled.append(path)
     if unlabelled:
-        reading.warnings.append(
-            f"{len(unlabelled):,} names hold no class, and are left out: {format_list(unlabelled, 3)}."
-        )
+        warn(f"{len(unlabelled):,} names hold no class, and are left out: {format_list(unlabelled, 3)}.")
     return Listing(entries, "classes in the files' names")

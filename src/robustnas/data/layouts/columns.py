@@ -6,22 +6,24 @@ from pathlib import Path
 from typing import NamedTuple
 
 from robustnas.core.errors import UsageError, excerpt, format_list, unknown
+from robustnas.core.notices import warn
 from robustnas.core.sheets import Sheet, fold_heading
+from robustnas.data.classes import label_key
 from robustnas.data.dataset import ROLES, Role
 from robustnas.data.reading import Reading
 from robustnas.data.split_names import role_of
 
-OLD_PATHS = ("path", "file", "filename", "filepath", "image", "image_path", "image_name", "img")
-OLD_LABELS = ("label", "class", "class_name", "category", "target")
-OLD_SPLITS = ("split", "subset", "set")
 PATHS = (
-    *OLD_PATHS,
+    *("path", "file", "filename", "filepath", "image", "image_path", "image_name", "img"),
     *("paths", "files", "filenames", "filepaths", "fname", "images", "image_file", "image_filename"),
     *("img_path", "img_name", "img_file", "picture", "photo", "image_id", "img_id", "file_id", "id_code"),
     *("id", "name"),
 )
-LABELS = (*OLD_LABELS, "labels", "label_name", "classes", "class_id", "label_id", "category_id", "y")
-SPLITS = (*OLD_SPLITS, "partition")
+LABELS = (
+    *("label", "class", "class_name", "category", "target"),
+    *("labels", "label_name", "classes", "class_id", "label_id", "category_id", "y"),
+)
+SPLITS = ("split", "subset", "set", "partition")
 _PERHAPS_SPLITS = ("usage", "dataset", "phase", "stage", "mode", "fold", "group", "type", "train_test")
 _FLAG = re.compile(r"(?:is)?(train|val|test)(?:ing|id|idation)?(?:image|img|set)?")
 _YES, _NO = ("true", "1", "yes", "y", "t"), ("false", "0", "no", "n", "f", "")
@@ -50,6 +52,7 @@ class Labels(NamedTuple):
     source: str
     named: bool
     """Whether the heading says that these are labels."""
+    headings: Sequence[str]
 
 
 def is_missing(text: str) -> bool:
@@ -64,6 +67,12 @@ def label_text(cell: str) -> str:
 def _as_seen(cell: str) -> str:
     """Without the differences that nobody can see in a spreadsheet, such as a no-break space."""
     return re.sub(r"[^\S\n]+", " ", _INVISIBLE.sub("", cell)).strip()
+
+
+def cell_key(cell: str) -> str:
+    """The same for cells that mean the same, and empty for one that says nothing."""
+    text = _as_seen(cell)
+    return "" if is_missing(text) or text == "None" else label_key(label_text(text))
 
 
 def headings_among(headings: Sequence[str], names: Sequence[str]) -> list[str]:
@@ -107,7 +116,7 @@ def sheet_roles(sheet: Sheet, reading: Reading) -> tuple[list[Role] | None, str 
                 raise sheet.fault(row, f"{excerpt(cells[row])} in {heading!r} is neither true nor false")
             continue
         if set(cells) == {"0", "1", "2"} and fold_heading(heading) == "partition":  # as CelebA has
-            reading.warnings.append(f"0, 1 and 2 in {heading!r} are read as train, validation and test.")
+            warn(f"0, 1 and 2 in {heading!r} are read as train, validation and test.")
             return [ROLES[int(cell)] for cell in cells], heading
         roles = {cell: role_of(cell or "train") for cell in set(sheet.texts(heading))}
         for row, cell in enumerate(sheet.texts(heading)):
@@ -141,6 +150,7 @@ def _flagged(sheet: Sheet, headings: list[str]) -> list[Role]:
 def sheet_labels(sheet: Sheet, taken: Sequence[str | None], reading: Reading) -> Labels | None:
     """The classes of the rows, from the columns that are not `taken`. None if there are no others."""
     others = [heading for heading in sheet.header if heading and heading not in taken]
+    others = [h for h in others if fold_heading(h) != fold_heading(reading.choices.group or "")]
     usual = headings_among(others, LABELS)
     if chosen := reading.choices.label:
         usual = [pick_heading(sheet.path, sheet.header, (), chosen, "label", reading)]
@@ -153,10 +163,28 @@ def sheet_labels(sheet: Sheet, taken: Sequence[str | None], reading: Reading) ->
             return None
         cells = {label_text(cell) for heading in others for cell in sheet.texts(heading)}
         if len(others) > 1 and cells <= {"0", "1"}:
-            return Labels(_one_hot(sheet, others), "one column a class", True)
+            return Labels(_one_hot(sheet, others), "one column per class", True, others)
     heading = usual[0] if usual else pick_heading(sheet.path, others, (), None, "label", reading)
     texts = ["" if is_missing(cell) else label_text(cell) for cell in map(_as_seen, sheet.texts(heading))]
-    return Labels(texts, f"the column {heading!r}", bool(usual))
+    return Labels(texts, f"the column {heading!r}", bool(usual), [heading])
+
+
+def one_hot_labels(sheet: Sheet, paths: str) -> Labels | None:
+    """Columns of 0 and 1 that mark one class per row are classes, even if called `train` or `target`."""
+    columns = {
+        h: [label_text(row[at]) for row in sheet.rows]
+        for at, h in enumerate(sheet.header)
+        if h and h != paths
+    }
+    marks = [heading for heading, cells in columns.items() if set(cells) <= {"0", "1"}]
+    is_roboflow = sheet.path.name == "_classes.csv"
+    if not is_roboflow:
+        counts = [cells.count("1") for cells in zip(*(columns[heading] for heading in marks), strict=True)]
+        only_flags = all(_FLAG.fullmatch(fold_heading(heading)) for heading in marks)
+        has_labels = headings_among([heading for heading in columns if heading not in marks], LABELS)
+        if only_flags or has_labels or max(counts) > 1 or sum(counts) < 0.9 * len(counts):
+            return None
+    return Labels(_one_hot(sheet, marks), "one column per class", True, marks) if len(marks) > 1 else None
 
 
 def _refuse_rivals(sheet: Sheet, headings: list[str], reading: Reading) -> None:

@@ -7,7 +7,8 @@ from pathlib import Path
 import numpy as np
 
 from robustnas.core.errors import UsageError, first_line
-from robustnas.data.dataset import Pixels, Source
+from robustnas.data.dataset import Pixels
+from robustnas.data.entries import Source
 from robustnas.data.layouts.arrays import from_arrays, read_names
 from robustnas.data.reading import Reading
 

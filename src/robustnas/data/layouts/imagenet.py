@@ -1,15 +1,13 @@
 """ImageNet and Tiny-ImageNet-200. Classes follow the sorted WordNet ids; `val` is the test set."""
 
 import re
-from dataclasses import replace
 from pathlib import Path
 
 from robustnas.core.archives import is_archive, unpacked
 from robustnas.core.errors import UsageError
 from robustnas.core.sheets import read_text
-from robustnas.data.dataset import Source
-from robustnas.data.entries import Entry, Listing, from_listing
-from robustnas.data.folders import class_entries, pictures_under, subfolders
+from robustnas.data.entries import Entry, Listing
+from robustnas.data.folders import class_entries, images_under, subfolders
 from robustnas.data.reading import Reading
 from robustnas.data.split_names import role_of
 
@@ -22,7 +20,7 @@ def _pairs(path: Path, separator: str) -> dict[str, str]:
     return {row[0]: row[1] for row in rows if len(row) > 1}
 
 
-def read_tiny_imagenet(folder: Path, reading: Reading) -> Source | None:
+def list_tiny_imagenet(folder: Path, reading: Reading) -> Listing | None:
     if not ((folder / "wnids.txt").is_file() and (folder / "train").is_dir()):
         return None
     entries = class_entries(folder / "train", "train")
@@ -32,12 +30,11 @@ def read_tiny_imagenet(folder: Path, reading: Reading) -> Source | None:
         entries += [Entry(str(images / name), label, "test") for name, label in sorted(labels.items())]
     elif (folder / "val").is_dir():
         entries += class_entries(folder / "val", "test")
-    source = from_listing(folder, Listing(entries, "Tiny-ImageNet's folders"), reading)
     words = _pairs(folder / "words.txt", "\t") if (folder / "words.txt").exists() else {}
-    return replace(source, classes=[words.get(name, name) for name in source.classes])
+    return Listing(entries, "Tiny-ImageNet's folders", titles=words, published=True)
 
 
-def read_imagenet(folder: Path, reading: Reading) -> Source | None:
+def list_imagenet(folder: Path, reading: Reading) -> Listing | None:
     """The three official archives, their unpacked folders, or Kaggle's layout; or their `val` alone."""
     kaggle = folder / "ILSVRC" / "Data" / "CLS-LOC"
     root = kaggle if kaggle.is_dir() else folder
@@ -46,7 +43,7 @@ def read_imagenet(folder: Path, reading: Reading) -> Source | None:
     groups = subfolders(train) + sorted(train.glob("n*.tar")) if train else []
     if train and not _are_synsets(groups):
         return None
-    validation = _part(root, "val") if train else _lone_validation(root, reading)
+    validation = _part(root, "val") if train else _lone_validation(root)
     if validation is None:
         if train:
             raise UsageError(f"{root} needs a val folder, or ILSVRC2012_img_val.tar.")
@@ -55,22 +52,19 @@ def read_imagenet(folder: Path, reading: Reading) -> Source | None:
         Entry(path, group.stem, "train")
         for group in groups
         if not reading.test_only
-        for path in pictures_under(unpacked(group) if is_archive(group) else group)
+        for path in images_under(unpacked(group) if is_archive(group) else group)
     ]
     entries += class_entries(validation, "test") if subfolders(validation) else _labelled(folder, validation)
     classes = sorted({group.stem for group in groups}) if reading.test_only else None
-    standard = replace(reading, size=reading.size or (224, 224), channels=reading.channels or 3, cropped=True)
-    return from_listing(folder, Listing(entries, "ImageNet", classes), standard, survey=False)
+    return Listing(entries, "ImageNet", classes, published=True, size=(224, 224))
 
 
 def _are_synsets(groups: list[Path]) -> bool:
     return bool(groups) and all(_WORDNET_ID.fullmatch(group.stem) for group in groups)
 
 
-def _lone_validation(root: Path, reading: Reading) -> Path | None:
+def _lone_validation(root: Path) -> Path | None:
     """ImageNet's validation images, where `root` holds them or is their folder."""
-    if reading.legacy and not (root / "ILSVRC2012_img_train.tar").exists():
-        return None
     if any(role_of(part.name) == "train" for part in subfolders(root)):
         return None
     folder = _part(root, "val") or root
@@ -106,7 +100,7 @@ def _labelled(folder: Path, validation: Path) -> list[Entry]:
         }
     else:
         raise UsageError(f"The images in {validation} have no labels. Put {archive.name} in {folder}.")
-    entries = [Entry(path, labels.get(Path(path).stem, ""), "test") for path in pictures_under(validation)]
+    entries = [Entry(path, labels.get(Path(path).stem, ""), "test") for path in images_under(validation)]
     for entry in entries:
         if not entry.label:
             raise UsageError(f"{entry.path} has no label in ImageNet's validation labels. Remove it.")

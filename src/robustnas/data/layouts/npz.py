@@ -4,8 +4,8 @@ import math
 import zipfile
 import zlib
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
-from dataclasses import dataclass
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import IO
 
@@ -13,7 +13,8 @@ import numpy as np
 
 from robustnas.core.containers import memory_bytes
 from robustnas.core.errors import UsageError, first_line, format_list
-from robustnas.data.dataset import ROLES, Role, Source
+from robustnas.data.dataset import ROLES, Role
+from robustnas.data.entries import Source
 from robustnas.data.folders import files_in
 from robustnas.data.layouts.arrays import Array, from_arrays, read_names
 from robustnas.data.reading import Reading
@@ -79,13 +80,13 @@ def _reading(path: Path) -> Iterator[None]:
         ) from None
 
 
-def _contents(path: Path) -> dict[str, _Stored]:
+def npz_arrays(path: Path) -> dict[str, _Stored]:
     with _reading(path), zipfile.ZipFile(path) as archive:
         members = [name for name in archive.namelist() if name.endswith(".npy")]
     return {name.removesuffix(".npy"): _Stored(path, name) for name in members}
 
 
-def _pair(origin: Path, arrays: Mapping[str, _Stored]) -> tuple[Array, Array]:
+def images_and_labels(origin: Path, arrays: Mapping[str, _Stored]) -> tuple[Array, Array]:
     """The images and the labels among one split's arrays: by name, or else by shape."""
 
     def pick(names: tuple[str, ...], dimensions: tuple[int, ...]) -> _Stored:
@@ -114,12 +115,29 @@ def _source(
     parts = {}
     for role in filter(groups.__contains__, ROLES):
         files = {array.path for array in groups[role].values()}
-        parts[role] = _pair(files.pop() if len(files) == 1 else origin, groups[role])
-    names = read_names((origin if origin.is_dir() else origin.parent) / "classes.txt")
-    if names is None and not reading.legacy and (key := next(filter(extras.__contains__, _NAMES), None)):
+        parts[role] = images_and_labels(files.pop() if len(files) == 1 else origin, groups[role])
+    names = read_names(
+        (origin if origin.is_dir() else origin.parent) / "classes.txt", reading.choices.encoding
+    )
+    if names is None and (key := next(filter(extras.__contains__, _NAMES), None)):
         names = [str(name) for name in extras[key].read().astype(str).ravel()]
     used = {array.path.name for arrays in groups.values() for array in arrays.values()}
-    return from_arrays(origin, parts, names, reading, f"arrays in {format_list(sorted(used), 6)}")
+    source = from_arrays(origin, parts, names, reading, f"arrays in {format_list(sorted(used), 6)}")
+    columns = [_columns(groups[role], len(images)) for role, (images, _) in parts.items()]
+    shared = [name for name in columns[0] if all(name in each for each in columns)]
+    return replace(
+        source, columns={name: [cell for each in columns for cell in each[name]] for name in shared}
+    )
+
+
+def _columns(arrays: Mapping[str, _Stored], count: int) -> dict[str, list[str]]:
+    """The other arrays with a value per image, such as `patient`, by which the images may be grouped."""
+    columns = {}
+    for key, array in arrays.items():
+        with suppress(UsageError):  # one that cannot be read is not needed either
+            if without_role(key) not in (*_LABELS, *_NAMES) and array.header()[0] == (count,):
+                columns[without_role(key)] = [str(value) for value in array.read().tolist()]
+    return columns
 
 
 def _by_key(origin: Path, arrays: Mapping[str, _Stored], reading: Reading) -> Source:
@@ -131,7 +149,7 @@ def _by_key(origin: Path, arrays: Mapping[str, _Stored], reading: Reading) -> So
 
 
 def read_npz_file(path: Path, reading: Reading) -> Source:
-    return _by_key(path, _contents(path), reading)
+    return _by_key(path, npz_arrays(path), reading)
 
 
 def read_npz_folder(folder: Path, reading: Reading) -> Source | None:
@@ -140,7 +158,7 @@ def read_npz_folder(folder: Path, reading: Reading) -> Source | None:
         return None
     files: dict[Role, Path] = {"train": folder / "train.npz", "test": folder / "test.npz"}
     validation = [path for path in files_in(folder, ".npz") if role_of(path.stem) == "validation"]
-    if validation and not reading.legacy:
+    if validation:
         files["validation"] = validation[0]
         if not files["test"].exists():
             del files["test"]
@@ -152,7 +170,7 @@ def read_npz_folder(folder: Path, reading: Reading) -> Source | None:
                 f"{path} is missing. The folder needs both train.npz and test.npz. "
                 "To have one file split for you, give that file."
             )
-    groups = {role: _contents(path) for role, path in files.items()}
+    groups = {role: npz_arrays(path) for role, path in files.items()}
     return _source(folder, groups, next(iter(groups.values())), reading)
 
 
@@ -162,7 +180,7 @@ def read_loose_arrays(folder: Path, reading: Reading) -> Source | None:
     if len(bundles) == 1:
         return read_npz_file(bundles[0], reading)
     if bundles:
-        groups = {role: _contents(path) for path in bundles if (role := role_of(path.stem))}
+        groups = {role: npz_arrays(path) for path in bundles if (role := role_of(path.stem))}
         if len(groups) < len(bundles):
             raise UsageError(
                 f"{folder} holds {format_list(path.name for path in bundles)}. Give one of them, or name "

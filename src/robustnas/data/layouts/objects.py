@@ -9,13 +9,15 @@ from PIL import Image
 from torch import Tensor
 from torch.utils.data import DataLoader
 
-from robustnas.core.errors import UsageError, excerpt, first_line
+from robustnas.core.errors import UsageError, excerpt, first_line, format_list
 from robustnas.core.isolation import seeded
 from robustnas.data.batches import class_names_of, items_of
-from robustnas.data.dataset import ROLES, Role, Source, Split
+from robustnas.data.classes import match_classes
+from robustnas.data.dataset import ROLES, Role, Split
+from robustnas.data.entries import Source
 from robustnas.data.hashing import Hashes, hash_images
+from robustnas.data.images import fitted, is_grey, resize_image
 from robustnas.data.layouts.arrays import Array, as_bytes, channels_last, from_arrays
-from robustnas.data.pictures import fitted, resize_image
 from robustnas.data.reading import Choices, Reading
 from robustnas.data.sizes import LARGEST_DEFAULT_SIDE, natural_size
 from robustnas.data.split_names import role_of
@@ -32,13 +34,31 @@ def read_objects(data: Any, reading: Reading) -> Source:
         items = {role: _Items(part, reading) for role, part in parts.items()}
     sizes = [size for part in items.values() for size in part.sizes]
     # Arrays of one size were made so on purpose. Images are sized as files are.
-    uniform = len(set(sizes)) == 1 and not any(part.has_pictures for part in items.values())
+    uniform = len(set(sizes)) == 1 and not any(part.has_pil_images for part in items.values())
     size = reading.size or (sizes[0] if uniform else natural_size(sizes, reading))
     channels = max(image.shape[2] for part in items.values() for image in part.images)
     pairs = {role: (part.stacked(size, channels), _array(part.labels)) for role, part in items.items()}
     as_stacked = replace(reading, size=size, choices=Choices(channels="last"))
     source = from_arrays("The data", pairs, names, as_stacked, "a data set in memory")
     splits = {role: replace(split, contents=items[role].hashes()) for role, split in source.splits.items()}
+    return replace(source, splits=splits)
+
+
+def with_matched_classes(source: Source, data: Any) -> Source:
+    """Each split may number the classes in its own way, as when its folder lacks one."""
+    splits = dict(source.splits)
+    for role, part in _by_split(data).items():
+        names, labels = class_names_of(part), splits[role].labels
+        if names and names != source.classes and class_names_of(next(iter(_by_split(data).values()))):
+            numbers = np.array(
+                [-1 if number is None else number for number in match_classes(names, source.classes)]
+            )
+            if labels.max() >= len(names) or (numbers[labels] < 0).any():
+                raise UsageError(
+                    f"The {role} data has the classes {format_list(names)}, which are not all among those of "
+                    f"the training data: {format_list(source.classes)}. Give both the same classes."
+                )
+            splits[role] = replace(splits[role], labels=numbers[labels])
     return replace(source, splits=splits)
 
 
@@ -96,7 +116,7 @@ class _Items:
         self.images: list[Array] = []
         self.labels: list[Array] = []
         self.sizes: list[tuple[int, int]] = []
-        self.has_pictures = False
+        self.has_pil_images = False
         self._hashes: list[int] = []
         self._reading = reading
         for image, label in _pairs_of(data):
@@ -108,10 +128,11 @@ class _Items:
     def _add(self, given: Any) -> None:
         size = self._reading.size
         if isinstance(given, Image.Image) and not given.mode.startswith(("I", "F")):
-            self.has_pictures = True
-            grey = given.mode != "P" and Image.getmodebase(given.mode) == "L"
-            image = fitted(given, (1 if grey else 3, given.height, given.width))
-            if size is None and min(given.size) > LARGEST_DEFAULT_SIDE:
+            self.has_pil_images = True
+            image = fitted(
+                self._reading.decoder().flat(given), (1 if is_grey(given) else 3, given.height, given.width)
+            )
+            if size is None and not self._reading.keeps_size and min(given.size) > LARGEST_DEFAULT_SIDE:
                 size = (LARGEST_DEFAULT_SIDE, LARGEST_DEFAULT_SIDE)
         else:
             image = channels_last("The data", _array(given)[None], self._reading)[0].copy()
@@ -120,7 +141,7 @@ class _Items:
         self._hashes.append(int(hash_images(pixels[None])[0]))
         self.sizes.append((image.shape[0], image.shape[1]))
         if size and pixels.dtype == np.uint8:
-            image = resize_image(pixels, size, cropped=self._reading.cropped)
+            image = resize_image(pixels, size, self._reading.resizing)
         self.images.append(image)
 
     def hashes(self) -> Hashes:

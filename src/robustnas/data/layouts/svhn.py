@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from robustnas.core.errors import UsageError, first_line
-from robustnas.data.dataset import Source
+from robustnas.data.entries import Source
 from robustnas.data.layouts.arrays import Array, from_arrays
 from robustnas.data.reading import Reading
 
