@@ -14,7 +14,7 @@ from robustnas.data import DEFAULT_DATA
 
 if TYPE_CHECKING:
     from robustnas.core.registry import Spec
-    from robustnas.data.loading import Data
+    from robustnas.data.reader import Data
     from robustnas.pipelines.correlate import CorrelationResult
     from robustnas.proxies.base import Proxy
 

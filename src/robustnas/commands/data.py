@@ -11,7 +11,7 @@ from robustnas.core.errors import UsageError
 from robustnas.data import DEFAULT_DATA
 
 if TYPE_CHECKING:
-    from robustnas.data.loading import Data
+    from robustnas.data.reader import Data
     from robustnas.data.summary import DataSummary
 
 

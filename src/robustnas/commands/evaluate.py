@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from robustnas.attacks.base import Attack
     from robustnas.attacks.suites import AttackList
     from robustnas.core.output_files import OutputFile
-    from robustnas.data.loading import Data
+    from robustnas.data.reader import Data
     from robustnas.models.spec import ModelLike, ModelSpec
     from robustnas.pipelines.evaluate import SavedEvaluation
 
@@ -133,27 +133,17 @@ def _examples_file(path: Path, force: bool) -> OutputFile:
 
 def _attacks(options: EvaluateOptions, spec: ModelSpec, source: ModelSpec | None) -> dict[str, Attack]:
     """Without --eps, they keep their plain names at the radius that the model was trained at."""
-    from robustnas.attacks.suites import SUITES, choose_attacks
-    from robustnas.pipelines.onnx import BLACK_BOX, TRANSFERABLE, attacks_for_onnx
+    from robustnas.pipelines.final_attacks import saved_model_attacks
+    from robustnas.pipelines.onnx import WITH_SOURCE, WITHOUT_SOURCE, attacks_for_onnx
 
-    attacks, suite, training = (
-        options.attacks,
-        options.suite,
-        spec.training or (source.training if source else {}),
-    )
+    attacks, suite = options.attacks, options.suite
     if spec.is_onnx and attacks is None and suite is None:
-        attacks = BLACK_BOX + TRANSFERABLE if source else BLACK_BOX
-    if options.eps is not None:
-        chosen = choose_attacks(attacks, suite, eps=options.eps, eps_must_act=True)
-    elif attacks is None and "eps=" not in (suite or ""):
-        chosen = choose_attacks(SUITES.create(suite or "quick").attacks(), None, eps=training.get("eps"))
-    else:
-        chosen = choose_attacks(attacks, suite, eps=training.get("eps"))
-    return (
-        attacks_for_onnx(chosen, source is not None, are_typed=options.attacks is not None)
-        if spec.is_onnx
-        else chosen
-    )
+        attacks = WITH_SOURCE if source else WITHOUT_SOURCE
+    training = spec.training or (source.training if source else {})
+    chosen = saved_model_attacks(training, options.eps, attacks, suite)
+    if not spec.is_onnx:
+        return chosen
+    return attacks_for_onnx(chosen, source is not None, are_typed=options.attacks is not None)
 
 
 def _models(options: EvaluateOptions, device: torch.device) -> tuple[ModelSpec, ModelSpec | None]:

@@ -12,7 +12,7 @@ from robustnas.core import limits
 from robustnas.core.errors import UsageError
 
 if TYPE_CHECKING:
-    from robustnas.data.loading import Data
+    from robustnas.data.reader import Data
     from robustnas.models.model import Model
     from robustnas.models.spec import ModelLike
     from robustnas.pipelines.export import ExportResult, Int8
@@ -97,7 +97,6 @@ def _checked_path(options: ExportOptions) -> Path:
 
 def _int8(options: ExportOptions, model: Model) -> Int8:
     from robustnas.attacks.suites import choose_attacks
-    from robustnas.core.notices import warn
     from robustnas.data.training_data import data_for
     from robustnas.pipelines.export import Int8
 
@@ -105,8 +104,7 @@ def _int8(options: ExportOptions, model: Model) -> Int8:
         raise UsageError(
             "--int8 needs training images, and this model names no data of its own. Give --data."
         )
-    dataset = data_for(options.data, model.record, model.image_shape, model.resizing.crops)
-    warn(*dataset.warnings)
+    dataset = data_for(options.data, model.record, model.image_shape, model.resizing)
     attacks = choose_attacks(
         ["pgd-linf"], None, eps=model.training.get("eps") if options.eps is None else options.eps
     )

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from robustnas.core.callbacks import Callback
     from robustnas.core.registry import Spec
     from robustnas.data.dataset import Dataset, Role
-    from robustnas.data.loading import Data
+    from robustnas.data.reader import Data
     from robustnas.execution.resources import Resources
     from robustnas.models.architectures import Size
     from robustnas.runs.output import Output

@@ -13,7 +13,7 @@ from robustnas.data import DEFAULT_DATA
 
 if TYPE_CHECKING:
     from robustnas.core.registry import Spec
-    from robustnas.data.loading import Data
+    from robustnas.data.reader import Data
 
 
 _MEASURED = "Table, supernet and train evaluators"

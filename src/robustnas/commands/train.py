@@ -11,7 +11,7 @@ from robustnas.commands.options import command, option
 
 if TYPE_CHECKING:
     from robustnas.attacks.base import Attack
-    from robustnas.data.loading import Data
+    from robustnas.data.reader import Data
     from robustnas.models.spec import ModelLike, ModelSpec
     from robustnas.pipelines.train import TrainResult
     from robustnas.training.recipes import Recipe
@@ -93,7 +93,7 @@ def train(options: TrainOptions) -> TrainResult:
         trained = robustnas.train(my_module, data="photos", recipe="pgd", epochs=10, out="runs/mine")
         further = robustnas.train(init=trained, data="more-photos", epochs=5, out="runs/further")
     """
-    from robustnas.data.extra_data import read_extra_data
+    from robustnas.data.extra_data import with_extra_data
     from robustnas.data.training_data import data_for
     from robustnas.models.spec import ModelSpec
     from robustnas.pipelines.train import train_in_folder
@@ -106,11 +106,13 @@ def train(options: TrainOptions) -> TrainResult:
     recipe = _recipe(options, spec)
     attacks = _attacks(options, recipe)
     dataset = data_for(
-        options.data, spec.record, spec.image_shape, spec.resizing.crops, options.image_size, output.reader
+        options.data, spec.record, spec.image_shape, spec.resizing, options.image_size, output.reader
     )
     if spec.origin == "architecture" and output.is_new:
         check_sizes([spec.name], *options.size(), dataset.image_shape)
-    extra = read_extra_data(Path(options.extra_data), dataset) if options.extra_data else None
+    extra = None
+    if options.extra_data:
+        dataset, extra = with_extra_data(Path(options.extra_data), dataset)
     return train_in_folder(
         spec,
         dataset,

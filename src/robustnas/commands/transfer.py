@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     import torch
 
     from robustnas.attacks.base import Attack
-    from robustnas.data.loading import Data
+    from robustnas.data.reader import Data
     from robustnas.evaluation.transfer import TransferResult
     from robustnas.models.spec import ModelLike, ModelSpec
 

@@ -55,7 +55,7 @@ def manifest(stored: Json) -> Json:
     data = settings.get("data")
     reader = _reader_of(data.get("train") if isinstance(data, dict) else settings.get("images"))
     upgraded |= {"format": FORMAT, _STARTED_IN: started_in, "reader": reader}
-    upgraded["unrecorded"] = ["attacks"] if stored["kind"] == "run" else []
+    upgraded["unrecorded"] = ["class_names", "attacks"] if stored["kind"] == "run" else ["class_names"]
     for name, attack in settings.get("attacks", ()):
         if _without_grid(name) != name:
             attack["grid"] = 0

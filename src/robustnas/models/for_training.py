@@ -10,7 +10,6 @@ from robustnas.core.errors import UsageError
 from robustnas.core.files import jsonable
 from robustnas.core.isolation import seeded
 from robustnas.core.notices import note, warn
-from robustnas.core.resizing import IMAGENET_CROP, STRETCH
 from robustnas.data.classes import match_classes
 from robustnas.data.dataset import Dataset
 from robustnas.data.provenance import DataRecord
@@ -40,7 +39,7 @@ def card_for(spec: ModelSpec, dataset: Dataset, statistics: Normalisation | None
         dataset.classes,
         mean,
         std,
-        IMAGENET_CROP if dataset.cropped else STRETCH,
+        dataset.resizing,
         spec.origin,
         record,
     )

@@ -72,7 +72,7 @@ def _are_positions(names: list[str]) -> bool:
 
 def _check_order_is_plain(dataset: Dataset) -> None:
     """Arrays carry their own order. Names were sorted by the training tool, and tools differ in that."""
-    if "folder" in dataset.layout and sorted(dataset.classes) != dataset.classes:
+    if not dataset.orders_classes and sorted(dataset.classes) != dataset.classes:
         raise UsageError(
             f"The model does not name its outputs, and the classes of {dataset.name} may be in either order: "
             f"{format_list(dataset.classes, 8)}, or as torchvision's ImageFolder sorts them, "

@@ -83,18 +83,13 @@ class Model:
             "training": {
                 key: self.training[key] for key in ("eps", "threats", "seed") if key in self.training
             },
-            "data": self.record and _public_part(self.record),
+            "data": self.record and self.record.for_export(),
         }
 
     def identity(self) -> dict[str, str]:
         """What a stored figure must match to be reused."""
         tensors = dict(self.module.named_parameters()) | dict(self.module.named_buffers())
         return {"weights": tensors_digest(tensors)[:16], "code": self.code}
-
-
-def _public_part(record: DataRecord) -> DataRecord:
-    is_named = record.location is not None and not Path(record.location).is_absolute()
-    return DataRecord(record.location if is_named else None, reader=record.reader, scale=record.scale)
 
 
 def record_of(card: ModelCard | None) -> DataRecord | None:

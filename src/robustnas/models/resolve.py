@@ -8,10 +8,10 @@ from torch import Tensor
 
 from robustnas.core.errors import UsageError, excerpt
 from robustnas.core.isolation import evaluating, placement, seeded
-from robustnas.core.notices import note, warn
+from robustnas.core.notices import note
 from robustnas.data.dataset import Dataset
-from robustnas.data.evaluation import EvaluationData, load_for_evaluation
-from robustnas.data.loading import Data
+from robustnas.data.evaluation import load_for_evaluation
+from robustnas.data.reader import Data
 from robustnas.models.checkpoints import Checkpoint
 from robustnas.models.factories import Factory, module_digest
 from robustnas.models.heads import head_names, resize_head
@@ -135,19 +135,17 @@ def data_to_evaluate(
     images: int | None,
     image_size: int | str | None,
     reader: str | None,
-) -> EvaluationData:
+) -> Dataset:
     """Images that none of the models has seen, at the size that the first was built for."""
     first = next((spec for spec in specs if spec.image_shape), specs[0])
     shape, records = first.image_shape, [spec.record for spec in specs if spec.record]
-    dataset = load_for_evaluation(
+    return load_for_evaluation(
         data,
         sorted(records, key=lambda record: record.name is None),  # an exported file knows least
         split=split,
         images=images,
         image_size=image_size or (shape and shape[1:]),
         image_channels=shape and shape[0],
-        cropped=first.resizing.crops,
+        resizing=first.resizing,
         reader=reader,
     )
-    warn(*dataset.warnings)
-    return dataset

@@ -26,8 +26,7 @@ def error_table(model: nn.Module, test: Split, evaluation: Evaluation, device: t
             dim=1
         )
     confidences, predicted = (each.tolist() for each in probabilities.max(dim=1))
-    paths = getattr(test.store, "paths", None)
-    names = [paths[row] if paths else f"row {row}" for row in test.rows.tolist()]
+    names = test.file_names() or [f"row {row}" for row in test.rows.tolist()]
     survived = {name: evaluation.survived(name) for name in evaluation.outcomes}
     clean, rows = survived.pop("clean"), list[list[Cell]]()
     for place in sorted(

@@ -11,7 +11,7 @@ from robustnas.core.errors import UsageError
 from robustnas.core.files import write_atomically
 from robustnas.core.notices import warn
 from robustnas.core.output_files import OutputFile
-from robustnas.data.evaluation import EvaluationData
+from robustnas.data.dataset import Dataset
 from robustnas.evaluation.corrupted_files import CorruptedFiles
 from robustnas.evaluation.corrupted_set import evaluate_published
 from robustnas.evaluation.examples import draw_examples
@@ -48,7 +48,7 @@ class Evaluating:
     output: Output
 
     def on_data(
-        self, dataset: EvaluationData, source: ModelSpec | None, examples: OutputFile | None
+        self, dataset: Dataset, source: ModelSpec | None, examples: OutputFile | None
     ) -> SavedEvaluation:
         """Attacks that need gradients are made on `source`, if there is one. `examples` is a PNG to draw."""
         attacks, device, seed = self.attacks, self.device, self.seed
@@ -58,9 +58,9 @@ class Evaluating:
         split = split.limited(self.images)
         if surrogate is not None:
             check_source(model.module, surrogate, split.limited(_COMPARED_IMAGES).tensors(device)[0])
-        elif self.spec.is_onnx and model.record and dataset.split == "all":
+        elif self.spec.is_onnx and model.record and not model.record.trained and dataset.split == "all":
             warn(
-                "An ONNX file does not record its training images. If any is among these, the figures are "
+                "This ONNX file does not record its training images. If any is among these, the figures are "
                 "too high: give the exported run as --source to leave them out."
             )
         settings = {

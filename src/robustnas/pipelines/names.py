@@ -10,7 +10,7 @@ from robustnas.attacks.suites import SUITES
 from robustnas.core.errors import unknown
 from robustnas.core.registry import Registry
 from robustnas.core.settings import typed_value
-from robustnas.data.loading import data_names
+from robustnas.data.named import data_names
 from robustnas.evaluators.base import EVALUATORS
 from robustnas.pipelines import descriptions
 from robustnas.pipelines.catalogue import METHODS

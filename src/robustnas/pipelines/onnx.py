@@ -25,8 +25,8 @@ from robustnas.models.onnx_files import read_onnx, write_int8
 from robustnas.networks.logits import Adapter
 
 TRANSFERRED = " (transferred)"
-BLACK_BOX = ("clean", "square:queries=1000")
-TRANSFERABLE = ("pgd-linf",)
+WITH_SOURCE = ("clean", "square:queries=1000", "pgd-linf", "multi-targeted")
+WITHOUT_SOURCE = ("clean", "square:queries=1000", "block-flip")
 _CALIBRATION_IMAGES, _CALIBRATION_BATCH = 256, 16
 _LARGEST_LOSS = 0.02
 
@@ -50,7 +50,7 @@ def attacks_for_onnx(chosen: dict[str, Attack], has_source: bool, *, are_typed: 
     if not has_source and (needy := [name for name, attack in chosen.items() if attack.needs_gradient]):
         raise UsageError(
             f"An ONNX file has no gradients for {format_list(needy)}. Give the model that it was exported "
-            "from as --source, to transfer them from it, or use --attacks clean,square."
+            "from as --source, to transfer them from it, or use --attacks clean,block-flip."
         )
     return {
         name + TRANSFERRED if attack.needs_gradient and not are_typed else name: attack
@@ -72,10 +72,6 @@ def labelled(result: Evaluation, attacks: Mapping[str, Attack], source: str | No
     if transferred:
         names = format_list(name.removesuffix(TRANSFERRED) for name in transferred)
         notes.append(f"Transferred, that is made on {source} and tested on the ONNX file: {names}.")
-    if direct or transferred:
-        notes.append(
-            "A white-box attack on the file itself could do more, so these figures are upper bounds."
-        )
     if source is None:
         notes.append("To add attacks transferred from the model that was exported, give it as --source.")
     return replace(result, notes=[*result.notes, *notes], budgets=budgets, settings=settings)

@@ -1,5 +1,6 @@
 """Classifying image files with a trained model."""
 
+import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,9 +11,10 @@ import torch
 from robustnas.core.errors import MeasurementError, UsageError
 from robustnas.core.isolation import evaluating, seeded
 from robustnas.core.results import Result
-from robustnas.data.dataset import to_floats
-from robustnas.data.folders import pictures_under
-from robustnas.data.pictures import UnreadablePictureError, decode
+from robustnas.data.dataset import Pixels, to_floats
+from robustnas.data.folders import images_under
+from robustnas.data.images import UnreadableImageError
+from robustnas.data.loading import decode_for_model
 from robustnas.models.model import Model
 from robustnas.networks.logits import Adapter
 
@@ -35,11 +37,15 @@ class PredictResult(Result):
 
 def classify_files(model: Model, given: Sequence[Path], seed: int, device: torch.device) -> PredictResult:
     """`given` holds image files, and folders of them."""
-    paths = [str(file) for path in given for file in (pictures_under(path) if path.is_dir() else [path])]
+    paths = [str(file) for path in given for file in (images_under(path) if path.is_dir() else [path])]
+    assert model.image_shape is not None
+    decoded = zip(
+        paths, decode_for_model(paths, model.image_shape, model.resizing, model.record), strict=True
+    )
     predictions: list[Prediction] = []
     with evaluating(model.module), seeded(seed, device):
-        for start in range(0, len(paths), _BATCH):
-            predictions += _classified(paths[start : start + _BATCH], model, device)
+        while batch := list(itertools.islice(decoded, _BATCH)):
+            predictions += _classified(batch, model, device)
     if all(prediction.error for prediction in predictions):
         raise UsageError(
             f"No image could be read. {predictions[0].error if predictions else 'None was found'}."
@@ -48,15 +54,11 @@ def classify_files(model: Model, given: Sequence[Path], seed: int, device: torch
 
 
 @torch.no_grad()
-def _classified(paths: list[str], model: Model, device: torch.device) -> list[Prediction]:
-    assert model.image_shape is not None
-    scale = model.record.scale if model.record else None
-    pixels, found = {}, {}
-    for path in paths:
-        try:
-            pixels[path] = decode(path, model.image_shape, cropped=model.resizing.crops, scale=scale)
-        except UnreadablePictureError as error:
-            found[path] = Prediction(path, error=str(error))
+def _classified(
+    batch: list[tuple[str, Pixels | UnreadableImageError]], model: Model, device: torch.device
+) -> list[Prediction]:
+    pixels = {path: each for path, each in batch if not isinstance(each, UnreadableImageError)}
+    found = {path: Prediction(path, error=str(each)) for path, each in batch if path not in pixels}
     if pixels:
         images = to_floats(torch.from_numpy(np.stack(list(pixels.values()))).to(device))
         logits = Adapter(model.module)(images)
@@ -71,4 +73,4 @@ def _classified(paths: list[str], model: Model, device: torch.device) -> list[Pr
             index = int(row.argmax())
             label = model.classes[index] if model.classes else str(index)
             found[path] = Prediction(path, label, index, float(row[index]))
-    return [found[path] for path in paths]
+    return [found[path] for path, _ in batch]

@@ -82,7 +82,7 @@ def run_method(name: str, method: Method, task: Task, output: Output) -> RunResu
     """`output` has the settings that the method and the task were made from."""
     dataset = task.dataset
     settings: dict[str, object] = {"recipe": task.recipe, "data": task.dataset.identity()}
-    settings["attacks"] = list(task.attacks.items())
+    settings |= {"class_names": dataset.classes, "attacks": list(task.attacks.items())}
     with output.or_default(Path(dataset.name).resolve().stem, settings).open("run", settings) as folder:
         out = folder.path
         choice = method.choose(task, out)
@@ -122,7 +122,7 @@ def run_method(name: str, method: Method, task: Task, output: Output) -> RunResu
             method=name,
             choice=choice.reason,
             plan=choice.plan,
-            classes=dataset.classes,
+            classes=trained.classes,
             class_counts=_class_counts(dataset),
             latency_ms=latency.ms,
             latency=replace(latency, limit_ms=task.constraints.max_latency_ms),

@@ -235,6 +235,7 @@ def train_in_folder(
         applicable(attacks, dataset.image_shape)  # a missing extra is named before the training
         test = dataset.test.limited(images)
         settings = job.identity | {"recipe": recipe, "data": dataset.identity(), "seed": seed}
+        settings["class_names"] = dataset.classes
         if calibrate:
             job, settings["calibrate"] = replace(job, calibrates=True), True
         if extra is not None:

@@ -33,7 +33,8 @@ def _quantisation_table(figures: Json) -> Table:
     note = (
         f"Quantised with {figures['calibration_images']:,} training images, and measured on "
         f"{figures['images']:,} test images, with 95% intervals. The attack, at {figures['radius']}, was run "
-        "on the source model, so for the int8 file it gives an upper bound. `robustnas evaluate` adds Square."
+        "on the source model, so for the int8 file it gives an upper bound. Evaluating the file adds "
+        "stronger attacks."
     )
     columns = [Column("File"), counts("Bytes"), Column("Latency (ms)", ".3g"), *map(percentages, attacks)]
     return Table(columns, rows, [note])

@@ -71,7 +71,7 @@ def read_supernet(path: Path, space: Space, dataset: Dataset) -> tuple[Supernet,
         raise UsageError(
             f"{path} is the supernet of another space. Give the --space that it was trained for."
         )
-    if not dataset.train.matches(details["train"]):
+    if dataset.train.fingerprint() != details["train"]:
         raise UsageError(f"{path} was trained on other images. Give the --data that it was trained on.")
     supernet = Supernet(space, Skeleton(**details["skeleton"]), seed=0)
     load_strictly(supernet, state, path)

@@ -41,7 +41,7 @@ def compare_models(
             jobs[name] = Job.of(spec, dataset, trainer)
         remarks[name] = [*notices.notes, *notices.warnings]
     settings = _model_settings(list(jobs.values())) | {"recipe": recipe, "attacks": list(attacks.items())}
-    settings |= {"data": dataset.identity(), "images": len(test)}
+    settings |= {"data": dataset.identity(), "class_names": dataset.classes, "images": len(test)}
     with output.or_default("compare", settings).open("compare", settings) as folder:
         trials, pairings = (
             Trials(folder.path, seeds[0]),
