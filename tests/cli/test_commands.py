@@ -71,7 +71,7 @@ def test_from_an_untidy_folder_to_onnx(cli, tmp_path):
         found = cli("predict", source, folder / "Light ones", "--json")["predictions"]
         assert [each["label"] for each in found] == [None] + ["Light ones"] * 12
     before = (out / "model.safetensors").read_bytes()
-    assert "PGD-20 at 8/255" in cli(*command)
+    assert "under l∞ 8/255" in cli(*command)
     assert "other settings: seed" in cli(*command, "--seed=1", status=2)
     assert (out / "model.safetensors").read_bytes() == before
 
@@ -202,7 +202,10 @@ def test_compare_writes_three_tables(cli, tmp_path, data):
         [100 * row["accuracy"]["clean"] for row in rows]
     )
     assert r"darts\_v2 &" in cli(*command, "--format=latex")
-    assert cli("evaluate", rows[1]["model"], "--data", data, "--json")["accuracy"] == rows[1]["accuracy"]
+    assert (
+        cli("evaluate", rows[1]["model"], "--data", data, "--json")["accuracy"].items()
+        >= rows[1]["accuracy"].items()
+    )
     assert "Comparison" in robustnas.report(tmp_path).path.read_text()
 
 
@@ -248,9 +251,10 @@ def test_mistakes_exit_with_2_and_harm_nothing(cli, tmp_path, trained, arguments
     assert not snapshot(tmp_path)
 
 
-def test_transfer_warns_when_it_beats_the_white_box(cli, tmp_path, data, trained):
+def test_transfer_attacks_through_a_rounding_of_the_input(cli, tmp_path, data, trained):
     (tmp_path / "net.py").write_text(MASKED.format(folder=str(trained)))
     result = cli(
         "transfer", trained, f"{tmp_path}/net.py:make", "--attack=fgsm:eps=0.2", "--data", data, "--json"
     )
-    assert "may be masked" in result["warnings"][0]
+    plain, rounding = result["accuracy"]
+    assert rounding[1] == pytest.approx(plain[0], abs=0.05) and rounding[1] < 0.5

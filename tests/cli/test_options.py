@@ -116,6 +116,7 @@ def other_values(files, trained):
         "attacks": "clean,rotation",
         "attack": "mi-linf",
         "sample": 5,
+        "rows": "design",
         "sweep": "batch=2",
         "model": f"{files}/net.py:other",
         "models": [trained, trained],

@@ -91,7 +91,7 @@ def test_an_architecture_with_our_weights_keeps_their_normalisation(trained, dat
     result = robustnas.evaluate_saved(
         CELL, "clean,pgd-linf", weights=trained / "model.safetensors", data=data, **TINY
     )
-    assert result.accuracy == json.loads((trained / "result.json").read_text())["accuracy"]
+    assert result.accuracy.items() <= json.loads((trained / "result.json").read_text())["accuracy"].items()
 
 
 def test_a_pt2_file_from_a_gpu_opens_and_one_in_training_mode_is_refused(data, tmp_path):

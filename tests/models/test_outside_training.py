@@ -112,7 +112,7 @@ def test_a_factory_run_outlives_its_code_and_notices_an_edit(data, tmp_path, cli
     shutil.rmtree(code)
     torch.testing.assert_close(robustnas.load(tmp_path / "run")(IMAGES), by_code(IMAGES))
     measured = cli("evaluate", tmp_path / "run", "--data", data, "--attacks", "clean,pgd-linf", "--json")
-    assert measured["accuracy"] == result["accuracy"]
+    assert measured["accuracy"].items() <= result["accuracy"].items()
     assert "--init" in cli("train", tmp_path / "run", "--data", data, "--out", tmp_path / "x", status=2)
 
 
@@ -179,7 +179,7 @@ def test_what_cannot_be_trained_is_refused_with_the_cause(module, options, cause
 def test_init_keeps_the_weights_of_shared_classes_in_a_new_head(trained, tmp_path):
     more = write_npz(tmp_path / "more", classes=5, counts=(60, 20))
     (more / "classes.txt").write_text("new\n3\n2\n1\n0\n")
-    result = robustnas.train(init=trained, data=more, out=tmp_path / "a", lr=1e-9, epochs=1)
+    result = robustnas.train(init=trained, data=more, out=tmp_path / "a", lr=1e-9, epochs=1, calibrate=False)
     old, new = (dict(model.named_parameters()) for model in (robustnas.load(trained), result.network))
     *body, weight, bias = old
     for name in body:

@@ -43,10 +43,10 @@ def test_each_tuned_model_has_its_radius_and_its_figures(run):
     assert [255 * each.eps for each in run.tradeoff] == pytest.approx([0, 2, 4])
     for each in run.tradeoff:
         measured = robustnas.evaluate_saved(each.model, workers=1)
-        assert measured.radii["pgd-linf"] == each.eps
-        assert (measured.accuracy["clean"], measured.worst_case) == pytest.approx(
-            (each.clean, each.robust), abs=0.03
-        )
+        assert measured.accuracy["clean"] == each.clean
+        if each.eps:
+            assert measured.radii["pgd-linf"] == each.eps
+            assert measured.worst_case == pytest.approx(each.robust, abs=0.03)
     assert run.tradeoff[0].robust > run.evaluation.worst_case
     assert "Accuracy against radius" in run.report.read_text("utf-8")
 

@@ -53,9 +53,9 @@ def describe_data(options: DataOptions) -> DataSummary:
 
     if options.sheet and Path(options.sheet).suffix.lower() not in (".png", ".pdf", ".svg"):
         raise UsageError(f"Give a file that ends in .png, .pdf or .svg as --sheet, not {options.sheet}.")
+    force = options.force
     sheet, files = (
-        OutputFile(Path(path), "data", options.force) if path else None
-        for path in (options.sheet, options.files)
+        OutputFile(Path(path), "data", force) if path else None for path in (options.sheet, options.files)
     )
     dataset = options.data
     if not isinstance(dataset, Dataset):

@@ -16,6 +16,7 @@ from robustnas.core.files import jsonable, write_atomically
 from robustnas.core.plugin_files import LOADED
 from robustnas.core.registry import fold_name, plugins, registry_of
 from robustnas.core.settings import Settings
+from robustnas.data.dataset import Dataset
 from robustnas.runs.folder import CONFIG, RECIPE
 
 _HEADING = "# Written by robustnas."
@@ -120,13 +121,11 @@ class _Writer:
 
     def _object(self, each: Option, value: Any) -> str:
         """A loaded data set or an earlier result is named by where it came from."""
-        origin: Any = getattr(value, "origin", None)
-        if getattr(origin, "data", None) is not None:
-            if origin.image_channels is not None or origin.split_seed != 0:
-                self._notes.append("data was loaded with image_channels or split_seed, which no flag sets.")
-            if origin.image_size is not None:
-                self._implied["image-size"] = "x".join(map(str, origin.image_size))
-            return str(origin.data)
+        if isinstance(value, Dataset) and value.location is not None:
+            if value.split_seed != 0:
+                self._notes.append("data was loaded with a split_seed, which no flag sets.")
+            self._implied["image-size"] = "x".join(map(str, value.image_shape[1:]))
+            return value.location
         if isinstance(saved := getattr(value, "out", None) or getattr(value, "model", None), Path):
             return self._text(each, str(saved.parent if saved.is_file() else saved))
         if hasattr(value, "best") and hasattr(value, "skeleton"):
