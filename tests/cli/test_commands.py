@@ -256,5 +256,5 @@ def test_transfer_attacks_through_a_rounding_of_the_input(cli, tmp_path, data, t
     result = cli(
         "transfer", trained, f"{tmp_path}/net.py:make", "--attack=fgsm:eps=0.2", "--data", data, "--json"
     )
-    plain, rounding = result["accuracy"]
+    plain, rounding = (list(row.values()) for row in result["accuracy"].values())
     assert rounding[1] == pytest.approx(plain[0], abs=0.05) and rounding[1] < 0.5
