@@ -46,3 +46,31 @@ def assert_labelled(dataset, count, names=NAMES):
 
 def decode(path, shape, *, cropped=False, scale=None):
     return Decoder(shape, IMAGENET_CROP if cropped else STRETCH, scale).read(path).pixels
+
+
+def scene(seed, side=32):
+    """A smooth image that is unlike any other seed's."""
+    coarse = np.random.default_rng(seed).integers(256, size=(8, 8, 3), dtype=np.uint8)
+    return Image.fromarray(coarse).resize((side, side), Image.Resampling.BICUBIC)
+
+
+def frame_of(clip, frame):
+    """One view of an object: clearly like the others, but no copy of them."""
+    return Image.blend(scene(clip), scene((clip, frame, 1)), 0.3)
+
+
+def save(path, image, **options):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    (image if isinstance(image, Image.Image) else Image.fromarray(image)).save(path, **options)
+
+
+def write_clips(root, pattern, clips=range(24), frames=range(5)):
+    """Each file's clip. `pattern` may use {name}, {clip}, {frame}, a running {number} and a random {code}."""
+    written = {}
+    for clip in clips:
+        for frame in frames:
+            fields = {"number": 5 * clip + frame, "code": np.random.default_rng((clip, frame)).bytes(5).hex()}
+            name = pattern.format(name=NAMES[clip % 2], clip=clip, frame=frame, **fields)
+            save(root / name, frame_of(clip, frame))
+            written[name] = clip
+    return written

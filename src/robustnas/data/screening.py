@@ -63,8 +63,8 @@ def _keys(stem: str) -> Iterator[tuple[str, str]]:
     """What a file may share with its photo, and what is then its own: all, all but an affix, or numbers."""
     yield stem, ""
     for found in _AFFIX_END.finditer(stem):
-        yield stem[: found.start()], f"*{stem[found.start() :]}"
-        yield stem[: found.start() + 1], f"*{stem[found.start() + 1 :]}"  # as for `name (1)_mask`
+        end = found.start() + found[0].startswith((")", "]"))  # as in `name (1)_mask`
+        yield stem[:end], f"*{stem[end:]}"
         yield stem[found.end() :], f"{stem[: found.end()]}*"
     yield " ".join(re.findall(r"\d+", stem)), stem
 
@@ -85,20 +85,17 @@ def _masks(tree: Tree, reading: Reading) -> list[str]:
         forms = {re.sub(r"\d+", "", image[len(str(path)) :]) for image in images}
         photos = elsewhere if path in apart else _by_key(images) if len(forms) > 1 else {}
         for image in images if photos else ():
-            pairs = ((photo, own) for key, own in _keys(_stem(image)) for photo in photos.get(key, ())[:2])
-            if pair := next((pair for pair in pairs if pair[0] != image), None):
-                form = (
-                    re.sub(r"\d+", "", pair[1]),
-                    image.rpartition(".")[2],
-                    path.name if path in apart else "",
-                )
-                kinds[form].append((image, pair[0]))
-    masks = []
+            partners = {photo: own for key, own in _keys(_stem(image)) for photo in photos.get(key, ())[:3]}
+            partners.pop(image, None)
+            for rank, (photo, own) in enumerate(list(partners.items())[:3]):
+                form = re.sub(r"\d+", "", own), image.rpartition(".")[2], path.name if path in apart else ""
+                kinds[*form, str(rank)].append((image, photo))
+    masks: set[str] = set()
     for pairs_of_kind in sorted(kinds.values(), key=len, reverse=True)[:50]:
         tried = pairs_of_kind[:: len(pairs_of_kind) // _PAIRS_TRIED + 1]
-        mask, photo = _levels(tree.path, [path for pair in tried for path in pair], reading).reshape(-1, 2).T
-        if np.mean((mask > 0) & (mask <= _MOST_MASK_LEVELS) & (photo > 2 * mask + 2)) >= 0.75:
-            masks += [path for path, _ in pairs_of_kind]
+        mask, partner = _levels(tree.path, [path for pair in tried for path in pair], reading).reshape(-1, 2).T
+        if np.mean((mask > 0) & (mask <= _MOST_MASK_LEVELS) & (partner > 2 * mask + 2)) >= 0.75:
+            masks.update(path for path, _ in pairs_of_kind)
     return sorted(masks)
 
 
@@ -155,13 +152,14 @@ def refuse_several_labels(listing: Listing, reading: Reading) -> None:
     for parts in (words, items):
         alone = {part for each in parts.values() if len(each) == 1 for part in each}
         combined |= {label for label, each in parts.items() if len(each) > 1 and each <= alone}
+    listed = {label for label in labels if re.search("[;|]", label)}
+    combined |= {label for label in listed if len(items[label]) > 1 and items[label] & alone}
     # Some tags never occur alone, but then many cells hold all of another cell.
     known = set(words.values())
     longer = {
         label for label, each in words.items() if len(each) > 1 and any(each - {w} in known for w in each)
     }
-    listed = {label for label in longer if re.search("[;|]", label)}
-    combined |= longer if len(longer) >= max(5, len(labels) / 2) else listed
+    combined |= longer if len(longer) >= max(5, len(labels) / 2) else longer & listed
     if combined and reading.choices.combinations is None:
         raise UsageError(
             f"{reading.name} has cells with several labels, such as "
