@@ -32,7 +32,10 @@ def loads(folder: Path, source: str | None = None, repeats: int = 3) -> tuple[fl
         with tempfile.TemporaryDirectory() as cache:
             environment = os.environ | {"ROBUSTNAS_CACHE": cache} | ({"PYTHONPATH": source} if source else {})
             command = [sys.executable, "-c", LOAD, str(folder)]
-            first, cached = (json.loads(subprocess.check_output(command, env=environment, stderr=subprocess.DEVNULL)) for _ in range(2))
+            first, cached = (
+                json.loads(subprocess.check_output(command, env=environment, stderr=subprocess.DEVNULL))
+                for _ in range(2)
+            )
         found.append((first[0], cached[0], first[1]))
     return tuple(np.min(found, axis=0))
 
@@ -67,11 +70,17 @@ def main() -> None:
         figures = {folder: loads(folder) for folder in (*made, *options.folders)}
         small, tenfold = (figures[folder] for folder in made)
         print(f"600 images, 20 classes: {small[0]:.2f} s, {small[2]:.0f} MiB")
-        print(f"Ten times both: {tenfold[0] / small[0]:.1f} times the time, {tenfold[2] / small[2]:.2f} the memory")
+        print(
+            f"Ten times both: {tenfold[0] / small[0]:.1f} times the time, {tenfold[2] / small[2]:.2f} the "
+            "memory"
+        )
         print(f"Six 48-megapixel images: {loads(write_large(Path(scratch, 'large')), repeats=1)[2]:.0f} MiB")
         for folder, (first, cached, _) in figures.items() if options.against else ():
             theirs = loads(folder, options.against)
-            print(f"{folder.name}: first {first:.2f} s ({first / theirs[0]:.2f} times), cached {cached:.3f} s ({cached / theirs[1]:.2f} times)")
+            print(
+                f"{folder.name}: first {first:.2f} s ({first / theirs[0]:.2f} times), cached {cached:.3f} s "
+                f"({cached / theirs[1]:.2f} times)"
+            )
 
 
 if __name__ == "__main__":

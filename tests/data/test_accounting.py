@@ -209,6 +209,14 @@ def test_a_label_file_without_a_header(tmp_path, form):
         assert_labelled(load_data(data), 12)
 
 
+def test_a_headerless_label_file_for_each_split(tmp_path):
+    fill(tmp_path, "images/{number}.png", range(20))
+    for name, numbers in (("train", TRAIN), ("val", TEST)):
+        (tmp_path / f"{name}.txt").write_text(lines("images/{number}.png {label}", numbers))
+    assert_labelled(dataset := load_data(tmp_path), 20, "01")
+    assert (sorted(numbers_in(dataset.test)), dataset.orders_classes) == (list(TEST), True)
+
+
 @pytest.mark.parametrize(
     ("encoding", "names"), [("cp1250", ["jeřáb", "żółw"]), ("cp1253", ["γάτα", "σκύλος"])]
 )

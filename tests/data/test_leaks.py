@@ -53,7 +53,7 @@ def test_an_exported_record_knows_other_versions_of_its_images(tmp_path, turn):
         tmp_path / "new",
         range(120),
         "jpg",
-        lambda i: (i if turn is None else i.transpose(turn)).resize((40, 40)),
+        lambda i: (i.crop((3, 1, 46, 48)) if turn is None else i.transpose(turn)).resize((40, 40)),
     )
     fresh = numbers_of(dataset.test) | {*range(60, 120)}
     assert numbers_of(load_for_evaluation(tmp_path / "new", [record], image_size=48).test) == fresh

@@ -1,7 +1,8 @@
 """Ways in which a data set may say which images belong together: columns, folders and parts of names."""
 
+import functools
 import re
-from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -14,8 +15,10 @@ from robustnas.data.dataset import Indices
 
 Columns = Mapping[str, Sequence[str]]
 _MOST_PARTS = 6
-_PART = re.compile(r"[^\W_]+")
-_DIGITS_OR_LETTERS = re.compile(r"\d+|[^\W\d_]+")
+_TOKENS = (r"[^\W_]++", r"\d++|[^\W\d_]++")
+"""A name is cut at its separators, and then also where digits meet letters."""
+_SUBFOLDER, _PART = "subfolder, \0", "a part of the file name, \0"
+"""An example takes the place of the NUL, which no heading holds."""
 _NUMBER = re.compile(r"\d{1,18}")
 
 
@@ -23,6 +26,8 @@ class Candidate(NamedTuple):
     description: str
     keys: Sequence[str]
     """One per image. It is empty where the image has none."""
+    is_fragment: bool = False
+    """Whether a name was cut where it has no separator."""
 
 
 class Order(NamedTuple):
@@ -33,10 +38,10 @@ class Order(NamedTuple):
     """From each image's number to the next one's."""
 
 
-def numbered(keys: Iterable[Hashable]) -> Indices:
+def numbered(keys: Iterable[str]) -> Indices:
     """A number for each distinct key, in order of appearance. Each empty key gets one of its own."""
-    seen: dict[Hashable, int] = {}
-    return np.fromiter((seen.setdefault(key or (at,), len(seen)) for at, key in enumerate(keys)), np.int64)
+    seen: dict[str | int, int] = {}
+    return np.fromiter((seen.setdefault(key or at, len(seen)) for at, key in enumerate(keys)), np.int64)
 
 
 def _stems(names: Sequence[str]) -> list[str]:
@@ -51,46 +56,54 @@ def candidate_keys(
     `with_single` adds those that give each image a key of its own, and those that differ only in wording.
     """
     seen = set()
-    for description, keys in _all_keys(names, columns):
-        numbers = numbered(keys)
-        pattern = hash(tuple(keys) if with_single else numbers.tobytes())
-        if (with_single or 1 < numbers.max(initial=0) + 1 < len(keys)) and pattern not in seen:
+    for description, keys, is_fragment in _all_keys(names, columns):
+        if not (with_single or 1 < len(set(keys)) < len(keys)):
+            continue
+        if (pattern := hash(tuple(keys) if with_single else numbered(keys).tobytes())) not in seen:
             seen.add(pattern)
             example = next((f"{key!r} in {name}" for key, name in zip(keys, names, strict=False) if key), "")
-            yield Candidate(printable(description.replace("\0", f"such as {example}")), keys)
+            yield Candidate(printable(description.replace("\0", f"such as {example}")), keys, is_fragment)
 
 
-def _all_keys(names: Sequence[str], columns: Columns) -> Iterator[tuple[str, Sequence[str]]]:
-    for heading, cells in columns.items():
-        yield f"the column {heading!r}", cells
-    folders = [name.split("/")[:-1] for name in names]
+def _all_keys(names: Sequence[str], columns: Columns) -> Iterator[Candidate]:
+    yield from (Candidate(f"the column {heading!r}", cells) for heading, cells in columns.items())
+    parents = [name.rpartition("/")[0] for name in names]
+    parts_of = {parent: parent.split("/") if parent else [] for parent in set(parents)}
+    folders = [parts_of[parent] for parent in parents]
     for depth in range(1, min(max(map(len, folders), default=0), _MOST_PARTS) + 1):
-        yield (
-            "subfolder, \0",
-            ["".join(parts[-depth:][:1]) if len(parts) >= depth else "" for parts in folders],
-        )
-        yield "subfolder, \0", ["/".join(parts[:depth]) for parts in folders]
+        yield Candidate(_SUBFOLDER, ["/".join(parts[:depth]) for parts in folders])
+        yield Candidate(_SUBFOLDER, [parts[-depth] if len(parts) >= depth else "" for parts in folders])
     stems = _stems(names)
-    part = "a part of the file name, \0"
-    yield part, stems
-    for pattern in (_PART, _DIGITS_OR_LETTERS):
-        spans = [[found.span() for found in pattern.finditer(stem)] for stem in stems]
-        for count in range(1, min(max(map(len, spans), default=0), _MOST_PARTS) + 1):
-            rows = list(zip(stems, (each if len(each) >= count else None for each in spans), strict=True))
-            yield part, [stem[: each[count - 1][1]] if each else stem for stem, each in rows]
-            yield part, [stem[: each[-count][0]] if each else "" for stem, each in rows]
-            yield part, [stem[each[-count][0] :] if each else stem for stem, each in rows]
-            yield part, [stem[slice(*each[count - 1])] if each else "" for stem, each in rows]
-            yield part, [stem[slice(*each[-count])] if each else "" for stem, each in rows]
+    yield Candidate(_PART, stems)
+    backwards = [stem[::-1] for stem in stems]
+    for token in _TOKENS:
+        part = functools.partial(Candidate, _PART, is_fragment=token != _TOKENS[0])
+        for count in range(_MOST_PARTS):
+            pattern = re.compile(rf"(?:[\W_]*+(?:{token})){{{count}}}[\W_]*+({token})")
+            # As arrays, since so many small objects would start the garbage collector.
+            ahead, behind = (
+                np.fromiter(
+                    (m.span(1) if m else (0, 0) for m in map(pattern.match, texts)), (int, 2)
+                ).T.tolist()
+                for texts in (stems, backwards)
+            )
+            if not any(ahead[1]):
+                break
+            yield part([stem[:end] or stem for stem, end in zip(stems, ahead[1], strict=True)])
+            yield part([stem[:-end] for stem, end in zip(stems, behind[1], strict=True)])
+            yield part([stem[-end:] for stem, end in zip(stems, behind[1], strict=True)])
+            yield part([stem[start:end] for stem, start, end in zip(stems, *ahead, strict=True)])
+            yield part([text[start:end][::-1] for text, start, end in zip(backwards, *behind, strict=True)])
 
 
 def candidate_orders(names: Sequence[str], labels: Indices) -> Iterator[Order]:
     """The images of each class by their whole names, read with numbers as numbers, and by each number."""
-    numbers = [[int(text) for text in _NUMBER.findall(stem)] for stem in _stems(names)]
-    fields = [
-        np.array([each[-count] if len(each) >= count else -1 for each in numbers], dtype=np.float64)
-        for count in range(1, min(max(map(len, numbers), default=0), 3) + 1)
-    ]
+    backwards = [stem[::-1] for stem in _stems(names)]
+    fields = []
+    for count in range(3):  # from the end
+        found = map(re.compile(rf"(?:\D*+\d++){{{count}}}\D*+(\d{{1,18}})").match, backwards)
+        field = np.fromiter((int(each[1][::-1]) if each else -1 for each in found), np.float64)
+        fields += [field] if (field >= 0).any() else []
     if not fields:
         return
     padded = [_NUMBER.sub(lambda found: found[0].zfill(18), name) for name in names]

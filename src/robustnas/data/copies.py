@@ -21,7 +21,7 @@ _PROPOSED = 0.88
 """The least correlation of descriptors for which a pair is aligned."""
 _SIMILAR, _IDENTICAL = 0.95, 0.99
 """Correlations of aligned detail. Between the two, a pair must also stand out from the next neighbours."""
-_NEIGHBOURS, _STANDS_OUT = 12, 0.15
+_NEAREST, _CROWD, _STANDS_OUT = (0, 1, 2, 3), (8, 9), 0.15
 _LEAST_CROWD = 5
 _AT_ONCE = 512
 
@@ -46,11 +46,11 @@ def copy_groups(thumbnails: Pixels, labels: Indices) -> Indices:
     """A number for each of N×32×32 distinct grey thumbnails, which it shares with its copies."""
     index = _Index(thumbnails)
     everyone = np.arange(len(thumbnails))
-    similarity = index.compare(everyone, 2)[1]
+    similarity = index.compare(everyone, _NEAREST[:2])[1]
     suspects = everyone[similarity.max(axis=1) >= _SIMILAR]
-    others, similarity = index.compare(suspects, _NEIGHBOURS)
+    others, similarity = index.compare(suspects, _NEAREST + _CROWD)
     # Trousers all look alike, so a copy must be far closer than the images that merely resemble it.
-    usual = np.sort(similarity, axis=1)[:, _NEIGHBOURS // 4, None]
+    usual = np.sort(similarity, axis=1)[:, len(_CROWD) - 1, None]
     stands_out = (similarity >= _SIMILAR) & (1 - similarity < _STANDS_OUT * (1 - usual))
     rows, ranks = np.nonzero(stands_out | (similarity >= _IDENTICAL))
     groups = components(len(thumbnails), suspects[rows], others[rows, ranks])
@@ -143,8 +143,9 @@ class _Index:
                 scores[part, : values.shape[1]], found[part, : values.shape[1]] = values, cell[columns]
         return scores.reshape(len(images), -1), found.reshape(len(images), -1)
 
-    def compare(self, images: Indices, count: int) -> tuple[Indices, Floats]:
-        """The `count` nearest other images of each of `images`, and the correlations of their detail."""
+    def compare(self, images: Indices, ranks: tuple[int, ...]) -> tuple[Indices, Floats]:
+        """The neighbours of those `ranks` of each of `images`, and the correlations of their detail."""
+        count = ranks[-1] + 1
         others = np.zeros((len(images), count), dtype=np.int64)
         similarity = np.zeros(others.shape, dtype=np.float32)
         step = 64 * _AT_ONCE // count
@@ -157,14 +158,14 @@ class _Index:
                 other, turn = np.divmod(found[rows, best], len(_TURNS))
                 crop = best // (scores.shape[1] // len(_CROPS))
                 others[start + rows, rank] = other
-                proposed = np.flatnonzero(scores[rows, best] >= _PROPOSED)
+                proposed = np.flatnonzero(scores[rows, best] >= _PROPOSED) if rank in ranks else rows[:0]
                 for at in range(0, len(proposed), _AT_ONCE // 4):
                     pairs = proposed[at : at + _AT_ONCE // 4]
                     views = _CROPS[crop[pairs]] @ np.linalg.inv(_TURNS)[turn[pairs]]
                     first, second = self.thumbnails[other[pairs]], self.thumbnails[part[pairs]]
                     similarity[start + pairs, rank] = _aligned_similarity(first, second, views)
                 scores[owners == other[:, None]] = -2
-        return others, similarity
+        return others[:, ranks], similarity[:, ranks]
 
 
 def _blurred(images: Tensor, sigma: float, side: int = SIDE) -> Tensor:
@@ -199,7 +200,7 @@ def _aligned_similarity(fixed: Pixels, moving: Pixels, views: NDArray[np.float64
     shared = _inside(points) & _inside(grid)
     details = [(_blurred(each, 0.7) - _blurred(each, 2.0)).flatten(1) * shared for each in (first, warped)]
     one, other = (unit_rows(each.numpy(), floor=0.01) for each in details)
-    return np.where(shared.float().mean(dim=1).numpy() > 0.4, (one * other).sum(axis=1), 0)
+    return np.where(shared.sum(dim=1).numpy() > 0.4 * SIDE**2, (one * other).sum(axis=1), 0)
 
 
 def _inside(points: Tensor) -> Tensor:

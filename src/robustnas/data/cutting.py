@@ -26,7 +26,7 @@ from robustnas.data.splitting import (
 from robustnas.data.stores import Resized, concatenated, identified
 from robustnas.data.thumbnails import Thumbnails
 
-_GROUPING_VERSION = 1
+_GROUPING_VERSION = 3
 _LEAST_GROUPS, _FEW_TEST_GROUPS = 7, 30
 _LEFT_OUT = -1
 

@@ -26,7 +26,7 @@ from robustnas.data.reading import Reading
 from robustnas.data.sizes import natural_size
 
 Value = TypeVar("Value")
-_CHUNK = 128
+_CHUNK = 256
 _BYTES_BETWEEN_SYNCS = 2**24
 _STAMP = np.dtype("<u8")
 _CONTENT = np.dtype([("stamp", _STAMP), ("hash", "<u8")])

@@ -110,6 +110,7 @@ def _sizes(numbers: Indices) -> Indices:
 def _detail(grey: NDArray[np.uint8]) -> Floats:
     """A band-pass filter on the logarithm, which exposure does not change."""
     logarithm = np.log(grey + np.float32(8))
+    logarithm -= logarithm[:, :1, :1].copy()  # so that rounding gives a blank image no detail
     fine, coarse = blur_matrix(0.9, SIDE // 2), blur_matrix(2.5, SIDE // 2)
     return unit_rows((fine @ logarithm @ fine.T - coarse @ logarithm @ coarse.T).reshape(len(grey), -1), 0.01)
 
@@ -197,9 +198,18 @@ class _Search:
             ungrouped = _Neighbours(views, images.labels, self.groups)
             # At first copies count as evidence too, since a video's frames may all be near-copies.
             tests = [ungrouped] if self.rules else [ungrouped, identical]
-            scores = [max(test.strength(numbers) for test in tests) for _, numbers in candidates]
+            found = [[each for test in tests for each in test.evidence(numbers)] for _, numbers in candidates]
+            scores = {at: max(each.strength * each.trials for each in some) for at, some in enumerate(found)}
+            # Of those that explain about as many neighbours as the best, whole parts of names come first,
+            # and then the finest.
+            enough = 0.95 * max(scores.values(), default=0)
             ranked = sorted(
-                range(len(scores)), key=lambda at: (-round(scores[at], 1), -candidates[at][1].max())
+                scores,
+                key=lambda at: (
+                    -min(scores[at], enough),
+                    candidates[at][0].is_fragment,
+                    -candidates[at][1].max(),
+                ),
             )
             tried = (at for at in ranked if scores[at] and self._shows_objects(*candidates[at], ungrouped))
             if (best := next(tried, None)) is None:
@@ -280,7 +290,8 @@ def _runs(order: Order, images: Images, detail: Floats, colour: Floats) -> Indic
 
     controls = [across((lengths * share).astype(int)) for share in np.linspace(0.25, 0.75, _RUN_CONTROLS)]
     inner = positions < lengths - 1
-    linked = inner & (across(1) < np.sort(controls, axis=0)[1])
+    ratios = np.where(inner, across(1) / np.sort(controls, axis=0)[1], np.inf)
+    linked = ratios < 1
     # If the images say that small gaps are within runs and large ones between, small gaps link them all.
     limits = np.unique(np.quantile(order.gaps[inner], np.linspace(0, 0.98, 50), method="lower"))
     cut = inner & ~linked
@@ -288,4 +299,11 @@ def _runs(order: Order, images: Images, detail: Floats, colour: Floats) -> Indic
         fits = [np.mean(order.gaps[linked] <= limit) - np.mean(order.gaps[cut] <= limit) for limit in limits]
         if max(fits) > 0.5:
             linked |= inner & (order.gaps <= limits[np.argmax(fits)])
+    # A run far shorter than most is a few odd frames of the likelier of its neighbours.
+    ends = np.flatnonzero(~linked)
+    sizes, before = np.diff(ends, prepend=-1), np.roll(ends, 1)
+    likelier = np.where(ratios[before] < ratios[ends], before, ends)[
+        3 * sizes < np.median(np.repeat(sizes, sizes))
+    ]
+    linked[likelier] = inner[likelier]
     return np.asarray((np.cumsum(~linked) - ~linked)[np.argsort(order.places)])

@@ -33,6 +33,7 @@ _THUMBNAIL_SOURCE = 128
 """A thumbnail is made from the image at this side or more, so that it is the same at every --image-size."""
 _JPEG_PIXELS = 256_000_000
 _HEIC_BRANDS = (b"ftypheic", b"ftypheix", b"ftyphevc", b"ftypheim", b"ftypheis", b"ftypmif1", b"ftypmsf1")
+_METADATA = {"exif", "xmp", "XML:com.adobe.xmp", "Raw profile type exif"}
 _TURNS = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,
@@ -97,6 +98,11 @@ def is_heic(path: str | Path) -> bool:
     return str(path).lower().endswith((".heic", ".heif"))
 
 
+def _start_of(path: str | Path, count: int = -1) -> bytes:
+    with open(path, "rb", buffering=0) as file:  # noqa: PTH123 (a Path takes longer than the call)
+        return file.read(count)
+
+
 def _raw_mode(tile: Any) -> str:
     return str(tile.args[0] if isinstance(tile.args, tuple) and tile.args else tile.args)
 
@@ -147,8 +153,7 @@ class Decoder:
 
     def open(self, path: str | Path) -> Image.Image:
         """By the file's content, whatever its extension."""
-        with open(path, "rb") as file:  # noqa: PTH123 (a Path takes longer than the call)
-            start = file.read(12)
+        start = _start_of(path, 12)
         if start.startswith(b"\xff\xd8\xff"):  # decoded at an eighth of its side if need be
             image: Image.Image = JpegImagePlugin.jpeg_factory(str(path))  # type: ignore[arg-type]
         else:
@@ -190,6 +195,8 @@ class Decoder:
         raise UnreadableImageError(printable(f"{path}: {cause}"))
 
     def orientation(self, image: Image.Image) -> Any:
+        if image.format in ("JPEG", "PNG") and not image.info.keys() & _METADATA:
+            return 1
         with suppress(Exception):  # Pillow raises many types on odd tags, which must not cost the photo
             return image.getexif().get(ExifTags.Base.Orientation) or 1
         return 1
@@ -197,9 +204,9 @@ class Decoder:
     def _hash_file(self, image: Image.Image, path: str | Path) -> tuple[int | None, bool]:
         """For lossy formats, whose pixels vary by decoder: the hash, and whether the file looks whole."""
         if image.format in ("JPEG", "MPO"):
-            return hash_jpeg(Path(path).read_bytes(), self.orientation(image))
+            return hash_jpeg(_start_of(path), self.orientation(image))
         if image.format in ("AVIF", "HEIF"):
-            return hash_parts([Path(path).read_bytes()]), False
+            return hash_parts([_start_of(path)]), False
         return None, False
 
     def upright_size(self, image: Image.Image) -> tuple[int, int]:
@@ -314,8 +321,11 @@ def _reduced(image: Image.Image, least_side: int) -> Image.Image:
 
 def fitted(image: Image.Image, shape: Shape, resizing: Resizing = STRETCH) -> Pixels:
     """An opaque 8-bit image as H×W×C bytes."""
-    image = image.convert("RGB" if shape[0] == 3 else "L")
-    return np.asarray(resizing.apply(image, *shape[1:])).reshape(*shape[1:], -1)
+    mode = "RGB" if shape[0] == 3 else "L"
+    image = image if image.mode == mode else image.convert(mode)
+    if resizing != STRETCH or (image.height, image.width) != shape[1:]:
+        image = resizing.apply(image, *shape[1:])
+    return np.frombuffer(image.tobytes(), np.uint8).reshape(*shape[1:], -1)
 
 
 def resize_image(image: Pixels, size: tuple[int, int], resizing: Resizing = STRETCH) -> Pixels:

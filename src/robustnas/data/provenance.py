@@ -36,7 +36,7 @@ def _rows_of(split: Split, dataset: Dataset) -> NDArray[Any]:
     rows = np.zeros(len(split), _ROW)
     rows["hash"] = split.hashes()
     if dataset.inventory and not dataset.published:
-        inputs = ["signatures", 1, split.fingerprint(), dataset.resizing]
+        inputs = ["signatures", 2, split.fingerprint(), dataset.resizing]
         rows["signature"] = cached(inputs, lambda: [signatures_of(split)])[0]
         rows["key"] = dataset.inventory.keys[dataset.inventory.rows_of(split)]
     return rows

@@ -93,7 +93,9 @@ def _masks(tree: Tree, reading: Reading) -> list[str]:
     masks: set[str] = set()
     for pairs_of_kind in sorted(kinds.values(), key=len, reverse=True)[:50]:
         tried = pairs_of_kind[:: len(pairs_of_kind) // _PAIRS_TRIED + 1]
-        mask, partner = _levels(tree.path, [path for pair in tried for path in pair], reading).reshape(-1, 2).T
+        mask, partner = (
+            _levels(tree.path, [path for pair in tried for path in pair], reading).reshape(-1, 2).T
+        )
         if np.mean((mask > 0) & (mask <= _MOST_MASK_LEVELS) & (partner > 2 * mask + 2)) >= 0.75:
             masks.update(path for path, _ in pairs_of_kind)
     return sorted(masks)

@@ -80,6 +80,14 @@ def _repaired(roles: Indices, sizes: Indices, movable: NDArray[np.bool_], with_t
         _ = move(VALIDATION, TRAIN, 0, -1) or move(TEST, TRAIN, 0, -1)
     if with_test and TEST not in roles:
         _ = move(VALIDATION, TEST, 0, 0) or move(TRAIN, TEST, 1, 0)
+    # Among large groups, one that is tiny does not test its class.
+    while (
+        with_test
+        and sizes.max() > 3
+        and 20 * sizes[roles == TEST].sum() < sizes.sum()
+        and move(TRAIN, TEST, 2, 0)
+    ):
+        pass
     if VALIDATION not in roles:
         _ = move(TRAIN, VALIDATION, 1, 0) or move(TEST, VALIDATION, 1, -1)
     while is_short() and (move(VALIDATION, TRAIN, 1, -1) or move(TEST, TRAIN, 1, -1)):

@@ -1,6 +1,7 @@
 """Which columns of a label file hold the images, their classes and their splits."""
 
 import re
+import unicodedata
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -71,7 +72,8 @@ def _as_seen(cell: str) -> str:
 
 def cell_key(cell: str) -> str:
     """The same for cells that mean the same, and empty for one that says nothing."""
-    text = _as_seen(cell)
+    text = unicodedata.normalize("NFKC", _as_seen(cell))
+    text = re.sub(r"\D", "", text) if re.fullmatch(r"\d{1,3}([,. ']\d{3})+", text) else text
     return "" if is_missing(text) or text == "None" else label_key(label_text(text))
 
 

@@ -8,6 +8,7 @@
 """
 
 import re
+import unicodedata
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -154,6 +155,11 @@ class Layouts:
     def list_tables(self, origin: Path, files: list[LabelFile], finder: Finder, reading: Reading) -> Listing:
         listing = without_unknown_splits(list_label_files(origin, files, finder, reading), reading)
         refuse_several_labels(listing, reading)
+        if listing.numbered:  # a digit may be typed in full width
+            entries = [
+                each._replace(label=unicodedata.normalize("NFKC", each.label)) for each in listing.entries
+            ]
+            listing = listing._replace(entries=entries)
         return listing
 
     def list_images(self, tree: Tree, reading: Reading, above: Sequence[Path]) -> Listing:

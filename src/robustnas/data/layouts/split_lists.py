@@ -7,6 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from robustnas.core.errors import UsageError, format_list
+from robustnas.core.notices import warn
 from robustnas.core.sheets import read_text
 from robustnas.data.dataset import ROLES, Role
 from robustnas.data.entries import Listing
@@ -85,7 +86,11 @@ def _roles_in(path: Path, listed: set[str], finder: Finder, reading: Reading) ->
         found = (finder.find(finder.root, name, role, "".join(names[-1:])) for name in names if name)
         return next((paths[0] for paths in found if len(paths) == 1 and paths[0] in listed), None)
 
-    text = read_text(path, reading.choices.encoding)
+    try:
+        text = read_text(path, reading.choices.encoding)
+    except UsageError as error:
+        warn(f"{error} If it lists a split, that is not used.")
+        return {}
     rows = list(
         _json_rows(text, role_of(path.stem)) if path.suffix.lower() == ".json" else _text_rows(path, text)
     )
