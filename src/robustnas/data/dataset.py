@@ -149,9 +149,6 @@ class Split:
         content.update(self.labels.tobytes() + self.hashes().tobytes())
         return content.hexdigest()[:20]
 
-    def matches(self, fingerprint: str) -> bool:
-        return self.fingerprint() == fingerprint
-
 
 @dataclass(frozen=True)
 class Inventory:
@@ -216,10 +213,6 @@ class Dataset:
     @property
     def image_shape(self) -> Shape:
         return self.train.image_shape
-
-    @property
-    def cropped(self) -> bool:
-        return self.resizing.crops
 
     @property
     def splits(self) -> dict[Role, Split]:

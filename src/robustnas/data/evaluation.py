@@ -7,7 +7,7 @@ import numpy as np
 
 from robustnas.core.errors import UsageError, unknown
 from robustnas.core.notices import collecting, warn
-from robustnas.core.resizing import IMAGENET_CROP, STRETCH, Resizing
+from robustnas.core.resizing import STRETCH, Resizing
 from robustnas.data import DEFAULT_DATA
 from robustnas.data.checks import class_counts, warn_if_uneven
 from robustnas.data.dataset import ROLES, Dataset, Split
@@ -21,8 +21,6 @@ from robustnas.data.reading import Reading, parse_size
 from robustnas.data.split_names import PLAIN_ROLES
 from robustnas.data.stores import identified, joined, readable
 
-EvaluationData = Dataset
-
 
 def load_for_evaluation(
     data: Data | None,
@@ -32,7 +30,6 @@ def load_for_evaluation(
     images: int | None = None,
     image_size: int | str | tuple[int, int] | None = None,
     image_channels: int | None = None,
-    cropped: bool = False,
     resizing: Resizing = STRETCH,
     reader: str | None = None,
 ) -> Dataset:
@@ -52,7 +49,7 @@ def load_for_evaluation(
                 size=parse_size(image_size),
                 channels=image_channels,
                 scale=next((record.scale for record in records if record.scale), None),
-                resizing=IMAGENET_CROP if cropped else resizing,
+                resizing=resizing,
                 keeps_size=not records,
                 test_only=split in (None, "test"),
                 keep_labels=not records,

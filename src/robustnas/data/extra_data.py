@@ -36,7 +36,7 @@ class ExtraData:
 
 def with_extra_data(path: Path, dataset: Dataset) -> tuple[Dataset, ExtraData]:
     """The extra images, and `dataset` without the validation and test images that they hold copies of."""
-    extra = read_extra_data(path, dataset)
+    extra = _read(path, dataset)
     if dataset.reader is not None:  # a stored run keeps its splits
         return dataset, extra
     held = concatenated([dataset.validation, dataset.test])
@@ -76,7 +76,7 @@ def _copied(held: Split, extra: Split) -> NDArray[np.bool_]:
     return found
 
 
-def read_extra_data(path: Path, dataset: Dataset) -> ExtraData:
+def _read(path: Path, dataset: Dataset) -> ExtraData:
     """An .npz with `image` (N×H×W×C bytes) and `label`. Its images are unpacked into the cache once."""
     try:
         with zipfile.ZipFile(path) as archive:

@@ -107,6 +107,3 @@ def images_under(folder: Path) -> list[str]:
 
 def class_entries(folder: Path, role: Role) -> list[Entry]:
     return [Entry(path, group.name, role) for group in subfolders(folder) for path in images_under(group)]
-
-
-pictures_under = images_under

@@ -16,10 +16,8 @@ from robustnas.data.dataset import ROLES, Dataset, Pixels, Role, Split
 from robustnas.data.entries import Source
 from robustnas.data.frozen import FROZEN_READERS
 from robustnas.data.images import Header, UnreadableImageError
-from robustnas.data.named import data_names as data_names
 from robustnas.data.provenance import DataRecord
-from robustnas.data.reader import Data as Data
-from robustnas.data.reader import Reader
+from robustnas.data.reader import Data, Reader
 from robustnas.data.reading import Reading, parse_size
 from robustnas.data.summary import show
 from robustnas.networks.graph import Shape

@@ -55,7 +55,7 @@ class DataSummary(Result):
             dataset.layout,
             dataset.image_shape,
             dataset.scale,
-            dataset.cropped,
+            dataset.resizing.crops,
             dataset.classes,
             {name: class_counts(split, dataset.classes).tolist() for name, split in splits.items()},
             len(np.unique(inventory.groups[inventory.roles >= 0])) if inventory else None,

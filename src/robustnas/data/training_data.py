@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from robustnas.core.notices import collecting, warn
-from robustnas.core.resizing import IMAGENET_CROP, STRETCH, Resizing
+from robustnas.core.resizing import Resizing
 from robustnas.data.dataset import ROLES, Dataset
 from robustnas.data.evaluation import own_data, unseen
 from robustnas.data.loading import load_data, reported, source_for_models, split_as_trained
@@ -17,12 +17,11 @@ def data_for(
     data: Data | None,
     record: DataRecord | None,
     shape: Shape | None,
-    resizing: Resizing | bool,
+    resizing: Resizing,
     image_size: int | str | None = None,
     reader: str | None = None,
 ) -> Dataset:
     """All three splits of `data`, which is by default the one that `record` names."""
-    resizing = resizing if isinstance(resizing, Resizing) else IMAGENET_CROP if resizing else STRETCH
     data = own_data([record] if record else []) if data is None else data
     size, channels = parse_size(image_size or (shape and shape[1:])), shape and shape[0]
     if record is None:
