@@ -1,7 +1,8 @@
-"""`robustnas run` beside the yardstick, a fixed ResNet in plain PyTorch, at the same limit on size.
+"""`robustnas run` beside an earlier release, and beside itself without the search or with more time.
 
-Every cell is a process of its own, timed from outside. Finished cells are kept, so a repeat resumes.
-Robust accuracy is the lower of PGD-20 and CW-20 at 8/255.
+Every cell is a process with one thread. Finished cells are kept, so a repeat resumes. All models meet
+the same test images and today's multi-targeted attack. The score is the mean of balanced clean and robust
+accuracy. Runs take CPU time as their clock, which suits a busy machine, except in the arm `wall`.
 """
 
 import json
@@ -14,79 +15,134 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import numpy as np
+import torch
+
+import robustnas
 from benchmarks.common import hardware, parser, print_table
 
-RUN = ["-m", "robustnas", "run", "--json", "--data"]
-YARDSTICK = ["-m", "benchmarks.yardstick"]
+SETS = ("cifar10", "signs", "steel", "trash", "traffic", "tiles")
 ARMS = {
-    "yardstick-20": ("Yardstick, 20 s", YARDSTICK, ["--seconds", "20"]),
-    "yardstick-120": ("Yardstick, 120 s", YARDSTICK, ["--seconds", "120"]),
-    "fixed": ("`run`", RUN, []),
-    "minutes": ("`run --minutes 2`", RUN, ["--minutes", "2"]),
-    "no-race": ("`run --minutes 2 --budget 1`", RUN, ["--minutes", "2", "--budget", "1"]),
+    "release": ["--minutes", "2"],
+    "2": ["--minutes", "2"],
+    "5": ["--minutes", "5"],
+    "5-unsearched": ["--minutes", "5", "--budget", "1"],
+    "8": ["--minutes", "8"],
+    "2/255": ["--minutes", "2", "--eps", "2/255", "--tradeoff", "none"],
+    "wall": ["--minutes", "2"],
 }
+DIFFERENCES = [("2", "release"), ("5", "5-unsearched"), ("8", "2"), ("tuned", "2/255")]
+PROGRAM = "import runpy; runpy.run_module('robustnas', run_name='__main__')"
+CPU_CLOCK = "import time; time.monotonic = time.perf_counter = time.process_time; "
 
 
-def measure(arm, data, seed, options):
-    home = options.out / "auto" / f"{Path(data).name}-{arm}-{seed}"
+def as_arrays(dataset, folder):
+    """Our splits, in a form that the release reads without cutting them again."""
+    if not (folder / "classes.txt").exists():
+        folder.mkdir(parents=True, exist_ok=True)
+        for role, split in dataset.splits.items():
+            np.savez(folder / f"{role}.npz", images=split.pixels(), labels=split.labels)
+        (folder / "classes.txt").write_text("\n".join(dataset.classes) + "\n")
+    return folder
+
+
+def scored(model, dataset, eps):
+    result = robustnas.evaluate(
+        robustnas.load(model), *dataset.test.tensors(), attacks=["clean", "multi-targeted"], eps=eps
+    )
+    return {"clean": result.balanced["clean"], "robust": result.worst_case_balanced}
+
+
+def run(arm, name, seed, home, options):
+    """The command's JSON, and its wall time."""
+    data, environment = options.inputs / "data" / name, os.environ | {"OMP_NUM_THREADS": "1"}
+    if arm == "release":
+        data = as_arrays(robustnas.load_data(data), home.parent / "arrays" / name)
+        environment["PYTHONPATH"] = str(options.release / "src")
+    shutil.rmtree(home, ignore_errors=True)  # a resumed run would seem quick
+    command = [sys.executable, "-c", PROGRAM if arm == "wall" else CPU_CLOCK + PROGRAM, "run", "--json"]
+    command += [*ARMS[arm], "--data", str(data), "--seed", str(seed), "--workers", "1", "--out", str(home)]
+    started = time.perf_counter()
+    done = subprocess.run(command, capture_output=True, text=True, env=environment)
+    if done.returncode:
+        sys.exit(f"{' '.join(command)} failed:\n{done.stderr}")
+    return json.loads(done.stdout), time.perf_counter() - started
+
+
+def cell(arm, name, seed, options):
+    home = options.out / "auto" / f"{name}-{arm.replace('/', '-')}-{seed}"
     record = home.with_suffix(".json")
-    if not record.exists():
-        _, program, flags = ARMS[arm]
-        command = [sys.executable, *program, data, *flags, "--seed", str(seed), "--max-params", "64000"]
-        if program is RUN:
-            shutil.rmtree(home, ignore_errors=True)  # a resumed run would seem quick
-            command += ["--out", str(home)]
-        threads = {"OMP_NUM_THREADS": str(options.threads)} if options.threads else {}
-        started = time.perf_counter()
-        done = subprocess.run(command, capture_output=True, text=True, env=os.environ | threads)
-        if done.returncode:
-            sys.exit(f"{' '.join(command)} failed:\n{done.stderr}")
-        record.parent.mkdir(parents=True, exist_ok=True)
-        record.write_text(json.dumps(json.loads(done.stdout) | {"wall": time.perf_counter() - started}))
-    return json.loads(record.read_text())
+    if not record.exists() and not options.no_runs:
+        result, wall = run(arm, name, seed, home, options)
+        dataset = robustnas.load_data(options.inputs / "data" / name)
+        figures = {key: result[key] for key in ("params", "images_seen", "choice")} | {"wall": wall}
+        figures[arm] = scored(result["model"], dataset, result["eps"])
+        for each in result.get("tradeoff", ()):
+            if arm == "2" and each["eps"] == 2 / 255:
+                figures["tuned"] = scored(each["model"], dataset, each["eps"])
+        record.write_text(json.dumps(figures))
+    return json.loads(record.read_text()) if record.exists() else {}
 
 
-def spread(values):
-    deviation = f" ± {100 * statistics.stdev(values):.1f}" if len(values) > 1 else ""
-    return f"{100 * statistics.mean(values):.1f}{deviation}"
+def score(figures):
+    return 50 * (figures["clean"] + figures["robust"])
 
 
-def row(data, arm, results):
-    accuracies = [result["accuracy"] for result in results]
-    walls = [result["wall"] for result in results]
-    return [
-        f"`{Path(data).name}`",
-        ARMS[arm][0],
-        spread([each["clean"] for each in accuracies]),
-        spread([min(each["pgd-linf"], each["cw-linf"]) for each in accuracies]),
-        f"{statistics.mean(result['images_seen'] for result in results):,.0f}",
-        f"{min(walls):.0f} to {max(walls):.0f}",
-    ]
+def summary(found):
+    """`found` has a set's figures in one arm, by seed."""
+    if not found:
+        return ""
+    clean, robust = (
+        100 * statistics.mean(each[key] for each in found.values()) for key in ("clean", "robust")
+    )
+    return f"{clean:.1f} / {robust:.1f}"
+
+
+def print_difference(ours, theirs, figures, sets):
+    rows, gains = [], []
+    for name in sets:
+        seeds = figures.get((ours, name), {}).keys() & figures.get((theirs, name), {}).keys()
+        if seeds:
+            pair = [{seed: figures[arm, name][seed] for seed in sorted(seeds)} for arm in (ours, theirs)]
+            each = [score(pair[0][seed]) - score(pair[1][seed]) for seed in sorted(seeds)]
+            gains.append(statistics.mean(each))
+            rows.append(
+                [f"`{name}`", *map(summary, pair), f"{gains[-1]:+.1f}", ", ".join(f"{x:+.1f}" for x in each)]
+            )
+    if rows:
+        rows.append(["Mean", "", "", f"{statistics.mean(gains):+.1f}", ""])
+        print_table(["Data", ours, theirs, "Difference", "By seed"], rows)
 
 
 def main():
     arguments = parser(__doc__)
-    arguments.add_argument("--data", nargs="+", help="by default fashion-mini, cifar10 and signs")
+    arguments.add_argument("--release", type=Path, help="a built checkout, for the arm `release`")
+    arguments.add_argument("--sets", nargs="+", default=SETS)
     arguments.add_argument("--arms", nargs="+", choices=ARMS, default=list(ARMS))
-    arguments.add_argument("--seeds", type=int, default=3)
-    arguments.add_argument("--first-seed", type=int, default=0)
-    arguments.add_argument("--threads", type=int, help="for each cell; by default, all")
+    arguments.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
     arguments.add_argument("--parallel", type=int, default=1, help="cells at once")
+    arguments.add_argument("--no-runs", action="store_true", help="only print the finished cells")
     options = arguments.parse_args()
-    sets = options.data or ["fashion-mini", *(str(options.inputs / "data" / n) for n in ("cifar10", "signs"))]
-    seeds = range(options.first_seed, options.first_seed + options.seeds)
-    cells = [(arm, data, seed) for seed in seeds for data in sets for arm in options.arms]
+    if "release" in options.arms and not (options.release or options.no_runs):
+        arguments.error("the arm `release` needs --release")
+    torch.set_num_threads(1)
+    cells = [(arm, name, seed) for seed in options.seeds for name in options.sets for arm in options.arms]
     with ThreadPoolExecutor(options.parallel) as pool:
-        results = dict(zip(cells, pool.map(lambda cell: measure(*cell, options), cells), strict=True))
-    print(f"{hardware()}. Means of {options.seeds} seeds, ± their standard deviation.")
-    print_table(
-        ["Data", "Command", "Clean", "Robust", "Images trained on", "Wall seconds"],
-        [
-            row(data, arm, [results[arm, data, seed] for seed in seeds])
-            for data in sets
-            for arm in options.arms
-        ],
-    )
+        records = dict(zip(cells, pool.map(lambda each: cell(*each, options), cells), strict=True))
+    figures = {}
+    for (arm, name, seed), record in records.items():
+        for key in {arm, "tuned"} & record.keys():
+            figures.setdefault((key, name), {})[seed] = record[key]
+    print(f"{hardware()}. Balanced clean / robust accuracy.")
+    for pair in DIFFERENCES:
+        print_difference(*pair, figures, options.sets)
+    walls = [
+        [f"`{name}`", seed, f"{each['wall']:.0f}"]
+        for (arm, name, seed), each in records.items()
+        if each and arm == "wall"
+    ]
+    if walls:
+        print_table(["Data", "Seed", "Wall seconds of 120"], walls)
 
 
 if __name__ == "__main__":

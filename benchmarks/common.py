@@ -11,7 +11,7 @@ import numpy as np
 import scipy.stats
 import torch
 
-from robustnas.core.devices import core_count
+from robustnas.core.containers import core_count
 from robustnas.core.progress import show_progress
 from robustnas.tables.agreement import Values, agreement
 

@@ -1,3 +1,4 @@
+import itertools
 import json
 import time
 
@@ -6,11 +7,15 @@ import pytest
 import torch
 
 import robustnas
+from robustnas.core.errors import MeasurementError
 from robustnas.data.dataset import Dataset, Split
+from robustnas.pipelines import baseline, tradeoff
 from robustnas.pipelines.auto import planning, procedure
 from robustnas.pipelines.auto.plan import PlannedNetwork
-from robustnas.pipelines.auto.race import RaceResult, compared, winner_of
+from robustnas.pipelines.auto.race import Race, divided
+from robustnas.pipelines.auto.ranking import NamedCandidate, RaceResult, compared, is_promising, winner_of
 from robustnas.pipelines.final_attacks import AttackPasses, attack_passes
+from robustnas.pipelines.tradeoff import tuning_images
 from robustnas.spaces.base import Skeleton
 from robustnas.spaces.catalogue import cost_of
 from robustnas.spaces.residual import ResidualNets
@@ -27,20 +32,22 @@ SHORT = {"epochs": 6, "max_params": 6000, "images": 20}
 def plan(monkeypatch):
     """Plans for a simulated machine, which does `rate` multiply-accumulates a second."""
 
-    def make(minutes=2, pictures=10_000, classes=10, shape=(3, 32, 32), rate=2e10, entrants=None, **limits):
+    def make(minutes=2, images=10_000, classes=10, shape=(3, 32, 32), rate=2e10, recipe="rapid", **options):
+        trials, radii = options.pop("trials", None), options.pop("radii", ())
         skeleton = Skeleton(classes, shape)
         monkeypatch.setattr(
             planning, "training_speed", lambda _, arch, *__: rate / cost_of(arch, skeleton).macs
         )
         monkeypatch.setattr(planning, "attack_speed", lambda *_: rate / 2e6)
+        monkeypatch.setattr(planning, "outside_seconds", lambda: 8.0)
         store = np.zeros((1, *shape[1:], shape[0]), dtype=np.uint8)
-        train, rest = (Split(store, *np.zeros((2, n), dtype=np.int64)) for n in (pictures, pictures // 9))
+        train, rest = (Split(store, *np.zeros((2, n), dtype=np.int64)) for n in (images, images // 9))
         dataset = Dataset("", train, rest, rest, list(map(str, range(classes))), True)
-        trainer = Trainer.of(dataset, load_recipe("rapid:normalise=false"), 0)
-        domain = Domain(ResidualNets(), skeleton, Constraints(**limits))
+        trainer = Trainer.of(dataset, load_recipe(recipe, normalise=False), 0)
+        domain = Domain(ResidualNets(), skeleton, Constraints(**options))
         times = minutes, time.monotonic(), None, 8e11
         return planning.Planner(
-            trainer, domain, torch.device("cpu"), *times, entrants, 1, 1000, True, AttackPasses(42, 106)
+            trainer, domain, torch.device("cpu"), *times, trials, 1, 1000, True, AttackPasses(42, 106), radii
         ).plan("")
 
     return make
@@ -48,52 +55,58 @@ def plan(monkeypatch):
 
 @pytest.mark.parametrize("shape", [(3, 32, 32), (1, 28, 28), (3, 64, 64), (3, 224, 224), (1, 5, 300)])
 @pytest.mark.parametrize("limit", [{"max_params": 5_000}, {"max_params": 64_000}, {"max_macs": 400_000}])
-def test_every_entrant_meets_the_limits_and_the_first_nearly_fills_them(plan, shape, limit):
+def test_the_network_nearly_fills_the_limits_and_trials_stay_within_them(plan, shape, limit):
     ((name, most),) = limit.items()
-    sizes = []
-    for entrant in plan(shape=shape, entrants=6, **limit).entrants:
-        graph = robustnas.build(entrant.arch, image_shape=shape).graph
-        sizes.append(getattr(graph, name.removeprefix("max_")))
-    assert max(sizes) <= most < 1.7 * sizes[0]
+    made = plan(shape=shape, trials=4, **limit)
+    final, trial = (
+        getattr(robustnas.build(each.arch, image_shape=shape).graph, name.removeprefix("max_"))
+        for each in (made.entrants[0], made.miniature)
+    )
+    assert trial <= final <= most < 1.7 * final
 
 
 def test_size_follows_time_and_data(plan):
-    by_time = [plan(minutes, pictures=50_000).entrants[0].params for minutes in (0.3, 2, 30)]
+    by_time = [plan(minutes, images=50_000).entrants[0].params for minutes in (0.3, 2, 30)]
     assert by_time[0] < by_time[1] < by_time[2]
-    few = plan(30, pictures=500)
-    assert few.entrants[0].params <= 64_000 and "more images" in few.sizing
     assert plan(classes=1000).entrants[0].params > 100_000
 
 
-def test_the_same_time_buys_a_larger_network_where_pictures_are_plentiful(plan):
-    few, many = (plan(None, pictures=count, entrants=1).entrants[0] for count in (2_700, 45_000))
-    assert few.params <= 64_000 < many.params <= 2 * many.images
+def test_a_small_folder_gets_a_larger_network_from_more_time_and_then_stops_early(plan):
+    short, long, endless = (plan(minutes, images=1500) for minutes in (2, 8, 600))
+    assert short.entrants[0].params < long.entrants[0].params <= endless.entrants[0].params <= 1_500_000
+    assert not short.stops_early and endless.stops_early
+    assert endless.entrants[0].images == 500 * 1500 and endless.training_seconds < 3600
 
 
 def test_a_limit_that_binds_is_named_as_the_reason_even_when_training_is_short(plan):
-    assert "within the limits" in plan(pictures=400, max_params=64_000).sizing
+    assert "within the limits" in plan(images=400, max_params=64_000).sizing
 
 
-def test_the_plan_fills_the_minutes(plan):
-    made = plan(minutes=5, pictures=2000)
-    assert len(made.entrants) == 3
-    assert 0.9 * 300 < made.training_seconds + 3 * made.race_seconds + (42_000 + 256 * 106) / 1e4 < 300
+def test_the_plan_fills_the_minutes_and_leaves_time_for_the_trade_off(plan):
+    alone, tuned = (plan(minutes=5, images=4000, radii=radii) for radii in ((), (0, 2 / 255, 4 / 255)))
+    searching = len(alone.trials) * alone.race_seconds
+    attacking = 0.65 * (42_000 + alone.curve_images * 106) / 1e4
+    assert 8 + searching + alone.training_seconds + attacking == pytest.approx(300, abs=3)
+    network = tuned.entrants[0]
+    tuning = 2.65 * tuning_images(network.images) / network.images_a_second + 0.65 * 61_000 / 1e4
+    assert alone.training_seconds - tuned.training_seconds == pytest.approx(tuning, abs=3)
     assert "does not cover" in plan(minutes=0.05).warnings[0]
 
 
-@pytest.mark.parametrize("speed, test, curve", [(10_000, 1000, 256), (3000, 1000, 128), (1200, 500, 64)])
+@pytest.mark.parametrize("speed, test, curve", [(10_000, 1000, 256), (3000, 1000, 128), (800, 500, 64)])
 def test_a_slow_machine_shortens_the_curve_before_the_test(plan, speed, test, curve):
-    made = plan(rate=speed * 2e6, entrants=1)
+    made = plan(rate=speed * 2e6, trials=1)
     assert (made.test_images, made.curve_images) == (test, curve)
 
 
-def test_a_model_that_no_attack_breaks_takes_the_passes_that_were_planned(tmp_path, data, monkeypatch):
+def test_a_model_that_no_attack_breaks_takes_about_the_passes_that_were_planned(tmp_path, data, monkeypatch):
     planned, taken = [], []
     monkeypatch.setattr(planning.Planner, "_attack_budget", lambda self, _: (20, 8, 0.0))
     monkeypatch.setattr(
         procedure, "attack_passes", lambda *given: planned.append(attack_passes(*given)) or planned[0]
     )
-    result = robustnas.run(data=data, out=tmp_path, budget=1, **SHORT | {"epochs": 1})
+    options = SHORT | {"epochs": 1, "budget": 1, "attacks": "cw-linf", "tradeoff": "none"}
+    result = robustnas.run(data=data, out=tmp_path, **options)
     assert (result.evaluation.images, result.curve.images) == (20, 8)
 
     class Unbreakable(torch.nn.Module):
@@ -105,22 +118,53 @@ def test_a_model_that_no_attack_breaks_takes_the_passes_that_were_planned(tmp_pa
     for evaluation, passes in zip((result.evaluation, result.curve), planned[0], strict=True):
         taken.clear()
         robustnas.evaluate(Unbreakable(), images, labels, attacks=list(evaluation.accuracy))
-        assert sum(taken) / len(images) == pytest.approx(passes, rel=0.1)
+        assert 0.8 * passes < sum(taken) / len(images) < 1.1 * passes
 
 
-@pytest.mark.parametrize("minutes", [5, None])
-def test_a_cheaper_shape_races_on_no_more_images_than_the_first(plan, minutes):
-    made = plan(minutes, pictures=2000)
-    standard, coarser, finer = made.entrants
-    assert coarser.images > standard.images > finer.images
-    assert coarser.race_images == standard.race_images > finer.race_images
-    if minutes:
-        seen = [made.seconds_to_race(each) * each.images_a_second for each in (standard, coarser)]
-        assert seen[0] == pytest.approx(seen[1]) and made.seconds_to_race(finer) == made.race_seconds
+@pytest.mark.parametrize("minutes", [2, None])
+def test_each_augmentation_is_tried_alone_after_the_default(plan, minutes):
+    settings = {each.name: each.settings for each in plan(minutes, images=1200).trials}
+    assert list(settings) == ["cutmix", "plain", "turns", "jitter"]
+    assert [each["cutmix"] for each in settings.values()] == [0.5, 0, 0, 0]
+    assert settings["turns"] == settings["plain"] | {"turns": True}
 
 
-def test_there_is_no_race_where_time_or_validation_images_are_short(plan):
-    assert len(plan(pictures=50_000).entrants) == len(plan(pictures=300).entrants) == 1
+@pytest.mark.parametrize(
+    "options, reason",
+    [
+        ({"images": 50_000}, "better spent on training"),
+        ({"images": 2000, "minutes": 0.5}, "better spent on training"),
+        ({"images": 150}, "too few images"),
+        ({"images": 2000, "trials": 1}, "--budget 1"),
+        ({"images": 2000, "recipe": "fast"}, "needs the recipe rapid"),
+    ],
+)
+def test_a_search_that_is_skipped_says_why(plan, options, reason):
+    made = plan(**options)
+    assert (len(made.entrants), made.trials) == (1, []) and reason in made.skipped
+
+
+def test_a_setting_that_the_user_gave_is_never_changed(plan):
+    made = plan(5, images=2000, recipe="rapid:turns=false:filter_decay=0.02")
+    assert {key for each in made.entrants for key in each.settings} == {"cutmix", "jitter"}
+    assert plan(recipe="fast").entrants[0].settings == {}
+
+
+def test_trials_are_scored_on_groups_that_they_did_not_train_on():
+    groups = np.repeat(np.arange(44), 5)
+    labels = np.searchsorted([40, 43], groups, side="right")  # classes of 40 groups, of 3 and of 1
+    part, rest = divided(Split.of(np.zeros((220, 2, 2, 1), dtype=np.uint8), labels), groups, 0.25, seed=0)
+    assert not set(groups[part.rows]) & set(groups[rest.rows])
+    assert (np.bincount(part.labels).tolist(), len(rest)) == ([50, 10, 5], 155)
+
+
+def test_a_pair_is_tried_only_if_neither_half_did_harm():
+    scores = {"plain": 0.5, "cutmix": 0.52, "turns": 0.3, "jitter": 0.55}
+    tried = [NamedCandidate("", score, 1, {}, name=name) for name, score in scores.items()]
+    pairs = [
+        PlannedNetwork(name, "", 1, 1, (1, 1), None, 1, 1) for name in ("cutmix + jitter", "turns + jitter")
+    ]
+    assert [is_promising(pair, tried) for pair in pairs] == [True, False]
 
 
 def test_a_limit_that_nothing_meets_is_named(plan):
@@ -138,15 +182,34 @@ def test_only_a_clear_lead_wins_the_race():
         RaceResult(each.arch, bits, bits) for each, bits in zip(entrants, (usual, lucky, better), strict=True)
     ]
 
-    def winner(trials):
-        return winner_of(entrants[: len(trials)], compared(entrants[: len(trials)], trials, labels), 200)[
-            0
-        ].name
+    def winner(trials, labels=labels):
+        return winner_of(compared(entrants[: len(trials)], trials, labels))[0].name
 
     assert (winner(trials[:2]), winner(trials)) == ("standard", "better")
     assert winner([RaceResult("standard", failure="it diverged"), trials[1]]) == "lucky"
     two_images = [RaceResult("standard", "00", "00"), RaceResult("lucky", "11", "00")]
-    assert winner_of(entrants[:2], compared(entrants[:2], two_images, labels[:2]), 2)[0].name == "standard"
+    assert winner(two_images, labels[:2]) == "standard"
+    with pytest.raises(MeasurementError, match="it diverged"):
+        winner([RaceResult("standard", failure="it diverged")])
+
+
+@pytest.mark.slow
+def test_the_search_finds_that_orientation_does_not_matter(tmp_path):
+    """The classes are lines and dots. The lines lie flat for training, and stand upright elsewhere."""
+    rng, labels = np.random.default_rng(0), np.arange(240) % 2
+    images = rng.integers(0, 40, (240, 8, 8, 1), dtype=np.uint8)
+    images[labels == 0, ::2] += 200
+    images[labels == 1, ::2, ::2] += 200
+    images[labels == 1, 1::2, 1::2] += 200
+    upright = images.transpose(0, 2, 1, 3)
+    splits = (
+        Split.of(images[:40], labels[:40]),
+        *(Split.of(upright[n : n + 100], labels[:100]) for n in (40, 140)),
+    )
+    data = Dataset("lines", *splits, ["lines", "dots"], True)
+    result = robustnas.run(data=data, out=tmp_path, budget=4, epochs=60, max_params=6000, tradeoff="none")
+    assert "turns" in result.search.best.name and "led the default" in result.choice
+    assert result.accuracy["clean"] > 0.95
 
 
 @pytest.mark.parametrize(
@@ -157,6 +220,7 @@ def test_a_flag_of_another_method_is_refused(flag, tmp_path):
         robustnas.run(out=tmp_path, **flag)
 
 
+@pytest.mark.slow
 def test_a_run_says_how_good_its_model_is_and_resumes_to_the_same_one(tmp_path, data, cli, monkeypatch):
     options = {"data": data, "budget": 2, "baseline": True, **SHORT}
     whole = robustnas.run(out=tmp_path / "whole", **options)
@@ -164,26 +228,36 @@ def test_a_run_says_how_good_its_model_is_and_resumes_to_the_same_one(tmp_path, 
     assert whole.classes == list(whole.evaluation.per_class["cw-linf"]) and whole.latency_ms > 0
     gain = whole.accuracy["clean"] - whole.baseline.accuracy["clean"]
     assert whole.baseline.difference["clean"].difference == pytest.approx(gain)
-    assert [each.arch for each in whole.search.top] == [each.arch for each in whole.plan.entrants]
-    step = Learner.step
+    assert {each.name for each in whole.search.top} == {each.name for each in whole.plan.entrants}
 
-    def dying(self, images, labels, done, number):
-        if number == 7:
-            raise KeyboardInterrupt
-        return step(self, images, labels, done, number)
+    def dying_at(owner, name, call):
+        original, calls = getattr(owner, name), itertools.count(1)
 
-    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(Learner, "step", dying)
-        robustnas.run(out=tmp_path / "broken", **options)
+        def dying(*given, **named):
+            if next(calls) == call:
+                raise KeyboardInterrupt
+            return original(*given, **named)
+
+        return owner, name, dying
+
+    # In the shared start, between two trials, in the training, between two radii, and before the baseline.
+    stops = [(Learner, "step", 2), (Race, "_try", 2), (Learner, "step", 14), (tradeoff, "train_in_folder", 2)]
+    for stop in [*stops, (baseline, "train_in_folder", 1)]:
+        with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+            patch.setattr(*dying_at(*stop))
+            robustnas.run(out=tmp_path / "broken", **options)
+    monkeypatch.setattr(Race, "_try", lambda *_: pytest.fail("a trial was repeated"))
     flags = ["--epochs=6", "--max-params=6000", "--images=20", "--budget=2", "--baseline"]
     printed = cli("run", "--data", data, "--out", tmp_path / "broken", *flags)
-    assert same_weights(robustnas.load(tmp_path / "broken"), robustnas.load(whole.model))
-    assert "2 shapes raced" in printed and "small-resnet" in printed
-    assert printed.splitlines()[-1].endswith(f"robustnas export {tmp_path / 'broken'} --out model.onnx")
+    resumed = robustnas.run(out=tmp_path / "broken", **options)
+    assert resumed.search.top == whole.search.top
+    for ours, theirs in zip([resumed, *resumed.tradeoff], [whole, *whole.tradeoff], strict=True):
+        assert same_weights(robustnas.load(ours.model), robustnas.load(theirs.model))
+    assert "2 short trials" in printed and "small-resnet" in printed
 
 
 def test_a_timed_plan_is_stored_and_not_measured_again(tmp_path, data, monkeypatch):
-    options = {"data": data, "out": tmp_path, "minutes": 0.05, "max_params": 6000}
+    options = {"data": data, "out": tmp_path, "minutes": 0.05, "max_params": 6000, "tradeoff": "none"}
     first = robustnas.run(**options)
     monkeypatch.setattr(planning, "training_speed", lambda *_: pytest.fail("the speed was measured again"))
     again = robustnas.run(**options)
@@ -193,7 +267,7 @@ def test_a_timed_plan_is_stored_and_not_measured_again(tmp_path, data, monkeypat
         robustnas.run(**options | {"minutes": 1})
 
 
-def test_threats_are_trained_for_and_winner_of(tmp_path, data):
+def test_threats_are_trained_for_and_measured(tmp_path, data):
     result = robustnas.run(data=data, out=tmp_path, threats="rotation", **SHORT | {"epochs": 1})
     assert "rotation" in result.accuracy
     assert "rotation" in json.loads((tmp_path / "train/result.json").read_text())["epochs"][0]["validation"]

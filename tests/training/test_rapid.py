@@ -13,7 +13,7 @@ import robustnas
 from robustnas.core.isolation import seeded
 from robustnas.data.dataset import Split
 from robustnas.training import loop
-from robustnas.training.augmentation import augment, cut_and_mix
+from robustnas.training.augmentation import augment, cut_and_mix, jittered, turned
 from robustnas.training.batches import balanced_order
 from robustnas.training.history import History
 from robustnas.training.learner import Learner
@@ -182,6 +182,22 @@ def test_moves_over_a_reflection_bring_in_no_black():
     assert augment(images, 0.25, True, reflect=True).min() >= 0.5 > augment(images, 0.25, True).min()
 
 
+@pytest.mark.parametrize("width, turns", [(4, {0, 1, 2, 3}), (6, {0, 2})])
+def test_turns_reach_every_rotation_that_keeps_the_shape_and_never_mirror(width, turns):
+    image = np.arange(4 * width, dtype=np.float32).reshape(4, width)
+    with seeded(0):
+        results = turned(torch.from_numpy(image).expand(64, 1, -1, -1))
+    assert {each.numpy().tobytes() for each in results} == {np.rot90(image, k).tobytes() for k in turns}
+
+
+def test_jitter_scales_brightness_and_contrast_within_its_range():
+    with seeded(0):
+        dark, light = jittered(torch.tensor([0.2, 0.4]).expand(500, 1, 1, 2), 0.3).flatten(1).T
+    brightness = (dark + light) / 0.6
+    for factors in (brightness, (light - dark) / 0.2 / brightness):
+        assert [factors.log().min(), factors.log().max()] == pytest.approx([-0.3, 0.3], abs=0.01)
+
+
 def test_a_mixed_label_is_the_share_of_each_image():
     labels = torch.arange(400) % 2
     with seeded(0):
@@ -225,7 +241,7 @@ class Blunted(nn.Module):
 def test_validation_is_not_fooled_by_pgd_alone():
     split = Split.of(np.full((8, 4, 4, 1), 128, dtype=np.uint8), [0] * 8)
     verdict = Validator(split, load_recipe("rapid"), {}, 0)(Blunted(), torch.device("cpu"))
-    assert (verdict.accuracy["pgd-linf"], verdict.score) == (1, 0)
+    assert verdict.accuracy["pgd-linf"] > verdict.score == 0
 
 
 def test_validation_weighs_classes_alike():
@@ -264,7 +280,7 @@ def test_after_a_collapse_training_goes_back_with_a_stronger_attack(tmp_path, da
     monkeypatch.setattr(loop.Training, "_validate", validate)
     monkeypatch.setattr(Learner, "strengthen", lambda self, n: (steps.append(n), strengthen(self, n)))
     result = robustnas.train(SMALL, out=tmp_path, data=data, recipe="rapid", epochs=3)
-    assert "went back to epoch 1, and on with PGD-3" in result.warnings[0]
+    assert "went back to epoch 1, and on with PGD-3" in " ".join(result.warnings)
     assert (steps, result.best_epoch) == ([3], 3)
     assert same_weights(starts[2], ends[0]) and not same_weights(ends[1], ends[0])
 

@@ -63,7 +63,7 @@ class RunOptions(
         shown_default="auto",
     )
     budget: int | None = option(
-        "Architectures to measure. For auto, shapes to race: 1 turns the race off, and there are up to 6.",
+        "Architectures to measure. For auto, trials of the search: 1 turns it off, and there are up to 7.",
         default=None,
     )
     suite: str | None = option("Further attacks, by the name of a suite such as whitebox.", default=None)

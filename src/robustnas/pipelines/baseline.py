@@ -46,11 +46,12 @@ def train_baseline(task: Task, choice: Choice, winner: TrainResult, folder: Path
     skeleton = _nearest_size(task, winner.params)
     length = cached_in_folder(folder, "baseline", _Length, lambda: _length(task, choice, winner, skeleton))
     log.info("Training the baseline, which has %s parameters", f"{cost_of(_NAME, skeleton).params:,}")
+    recipe = choice.plan.entrants[0].recipe(task.recipe) if choice.plan else task.recipe
     with collecting(forward=False):
         trained = train_in_folder(
             ModelSpec.architecture(_NAME, (None, skeleton.channels)),
             dataset,
-            with_images(task.recipe, length.images, len(dataset.train)),
+            with_images(recipe, length.images, len(dataset.train)),
             task.attacks,
             Output(folder / "baseline"),
             task.seed,
@@ -82,8 +83,10 @@ def _length(task: Task, choice: Choice, trained: TrainResult, skeleton: Skeleton
     """The search's time counts too. Fixed work is matched by work, so that it stays reproducible."""
     plan = choice.plan
     if plan is not None and plan.minutes is None:
-        raced = sum(entrant.race_images * work_of(entrant.macs) for entrant in plan.entrants)
-        work = raced + trained.images_seen * work_of(trained.macs)
+        small = plan.miniature
+        work = sum(each.race_images * work_of((small or each).macs) for each in plan.trials)
+        work += small.shared_images * work_of(small.macs) if small else 0
+        work += trained.images_seen * work_of(trained.macs)
         return _Length(round(work / work_of(cost_of(_NAME, skeleton).macs)), None)
     seconds = trained.training_seconds + choice.ranking.seconds
     with task.resources.here() as device:

@@ -24,9 +24,11 @@ from robustnas.runs.output import Output
 from robustnas.training.recipes import Recipe
 
 _TUNING_SHARE, _FEWEST_IMAGES = 0.07, 1000
-_RATE_SHARE = 0.5
+_RATE_SHARE = 0.3
 _VALIDATION_IMAGES, _EXAMPLES = 32, 6
-TUNING_ATTACKS = ("clean", "pgd-linf")
+_ATTACKS = ("clean", "multi-targeted")
+TUNING_PASSES = 30
+"""The input gradients that those attacks take for an image that they do not break."""
 
 
 @dataclass(frozen=True)
@@ -56,7 +58,7 @@ def tuning_images(main_images: int) -> int:
 
 
 def tuning_recipe(main: Recipe, eps: float, images: int) -> Recipe:
-    """One short cycle at lower rates. Its one epoch is kept, so validation only watches for divergence."""
+    """One short cycle at lower rates, too short to overfit. Validation only watches for divergence."""
     changes = {
         "eps": eps,
         "objective": main.objective if eps else "standard",
@@ -68,8 +70,9 @@ def tuning_recipe(main: Recipe, eps: float, images: int) -> Recipe:
         "warmup": 0.1,
         "lr": _RATE_SHARE * main.lr,
         "filter_lr": _RATE_SHARE * main.filter_lr,
+        "filter_decay": 0.0,
         "validation_images": _VALIDATION_IMAGES,
-        **dict.fromkeys(("eps_ramp", "final_lr", "averaging", "drop_path", "auxiliary", "awp"), 0),
+        **dict.fromkeys(("eps_ramp", "final_lr", "averaging", "drop_path", "auxiliary", "awp", "cutmix"), 0),
     }
     return main.changed(changes, "the recipe")
 
@@ -89,7 +92,7 @@ def tune_to_radii(task: Task, main: TrainResult, recipe: Recipe, folder: Path) -
                 ModelSpec.to_train(None, tuned[nearest].model),
                 task.dataset,
                 tuning_recipe(recipe, eps, images),
-                choose_attacks(TUNING_ATTACKS if eps else "clean", None, eps=eps),
+                choose_attacks(_ATTACKS if eps else "clean", None, eps=eps),
                 Output(folder / f"eps-{255 * eps:g}"),
                 task.seed,
                 task.resources,

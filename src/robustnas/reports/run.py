@@ -19,7 +19,7 @@ def _plan_text(run: Json) -> list[str]:
     if plan["sizing"] not in run["choice"]:
         text.append(plan["sizing"])
     if plan.get("race_seconds"):
-        text.append(f"Each candidate had {plan['race_seconds']:.3g} s in the race.")
+        text.append(f"The search took {run['search']['seconds']:,.0f} s.")
     if plan.get("mirroring"):
         text.append(f"Mirroring of training images is {plan['mirroring']}")
     if run.get("images_seen") and run.get("training_seconds"):
@@ -30,11 +30,12 @@ def _plan_text(run: Json) -> list[str]:
 
 
 def _race_table(run: Json) -> Table:
-    """The planned networks, with the figures of those that were raced."""
-    raced = {each["arch"]: each for each in run["search"]["top"]}
-    networks, rows = run["plan"]["entrants"], []
+    """The planned candidates, with their figures if there was a search."""
+    top, networks, rows = run["search"]["top"], run["plan"]["entrants"], []
+    key = "name" if "name" in top[0] else "arch"
+    scored = {each[key]: each for each in top}
     for number, network in enumerate(networks):
-        candidate = raced.get(network["arch"], {})
+        candidate = scored.get(network[key], {})
         metrics, lead = candidate.get("metrics", {}), None
         if number and metrics.get("lead") is not None:
             margin = _Z * metrics["lead_error"]
@@ -42,7 +43,7 @@ def _race_table(run: Json) -> Table:
                 metrics["lead"], (metrics["lead"] - margin, metrics["lead"] + margin), signed=True
             )
         row: list[Cell] = [
-            network["name"] + (" (chosen)" if network["arch"] == run["arch"] else ""),
+            network["name"] + (" (chosen)" if candidate is top[0] else ""),
             network["params"],
             "×".join(map(str, network["resolution"])),
             network["images_a_second"],
@@ -51,13 +52,14 @@ def _race_table(run: Json) -> Table:
             lead,
         ]
         rows.append(row)
-    columns = [Column("Network"), counts("Params"), Column("Resolution"), Column("Images/s", ",.0f")]
+    columns = [Column("Candidate"), counts("Params"), Column("Resolution"), Column("Images/s", ",.0f")]
     columns += [percentages(heading, missing="") for heading in ("Clean", "Robust", "Lead")]
     notes = []
     if run["search"]["evaluations"]:
         notes.append(
-            "Clean and Robust are balanced accuracies on validation images, at the end of the race. Lead is "
-            f"the race's score minus that of {networks[0]['name']}, with its 95% interval."
+            "Clean and Robust are balanced accuracies on held-out images, fitted to the short trials. Lead "
+            f"is their mean minus that of {networks[0]['name']}, with its 95% interval. It is the trials' "
+            "figure, and the final model's gain differs."
         )
     return Table(columns, rows, notes).without_empty_columns()
 

@@ -4,6 +4,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from robustnas.training.recipes import Recipe
+
 
 def augment(images: Tensor, shift: float, flip: bool, reflect: bool = False) -> Tensor:
     """Move each image by up to the share `shift` of its side, over black or its reflection. Mirror half."""
@@ -16,6 +18,31 @@ def augment(images: Tensor, shift: float, flip: bool, reflect: bool = False) -> 
     if flip:
         return torch.where(torch.rand(count, 1, 1, 1, device=device) < 0.5, moved.flip(3), moved)
     return moved
+
+
+def turned(images: Tensor) -> Tensor:
+    """Each image after a random number of quarter turns, or of half turns if it is not square."""
+    half, quarter = torch.rand(2, len(images), 1, 1, 1, device=images.device) < 0.5
+    images = torch.where(half, images.flip(2, 3), images)
+    if images.shape[2] != images.shape[3]:
+        return images
+    return torch.where(quarter, images.rot90(dims=(2, 3)), images).contiguous()
+
+
+def jittered(images: Tensor, strength: float) -> Tensor:
+    """Each image with its brightness and its contrast multiplied by factors between e^±`strength`."""
+    draws = torch.empty(2, len(images), 1, 1, 1, device=images.device).uniform_(-strength, strength)
+    brightness, contrast = draws.exp_()
+    mean = images.mean(dim=(1, 2, 3), keepdim=True)
+    return torch.addcmul(mean * brightness * (1 - contrast), images, brightness * contrast).clamp_(0, 1)
+
+
+def augmented(images: Tensor, recipe: Recipe, flip: bool) -> Tensor:
+    """All of the recipe's changes that keep the labels."""
+    images = augment(images, recipe.shift, flip, recipe.reflect)
+    if recipe.turns:
+        images = turned(images)
+    return jittered(images, recipe.jitter) if recipe.jitter else images
 
 
 def cut_and_mix(images: Tensor, labels: Tensor, share: float, classes: int) -> tuple[Tensor, Tensor]:

@@ -21,7 +21,7 @@ from robustnas.data.stores import Joined
 from robustnas.networks.network import LayerTree
 from robustnas.networks.weights import State
 from robustnas.spaces.supernet import Supernet
-from robustnas.training.augmentation import augment
+from robustnas.training.augmentation import augmented
 from robustnas.training.batches import Feeder
 from robustnas.training.history import Checkpoint, History, foreign_checkpoint
 from robustnas.training.learner import Learner, section
@@ -146,7 +146,7 @@ class Training:
         else:
             self._learner.pace_statistics(number, self._timetable.planned_steps)
         with seeded(derive_seed(self._seed, number, self._ranks.rank), images.device), torch.enable_grad():
-            changed = augment(images, self._recipe.shift, self._data.flips, self._recipe.reflect)
+            changed = augmented(images, self._recipe, self._data.flips)
             return self._learner.step(changed, labels, self._timetable.done(self._history, 0.5), number)
 
     def _close_epoch(self, speed: float, shown: bool) -> bool:

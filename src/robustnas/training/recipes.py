@@ -76,6 +76,8 @@ class Recipe(Settings):
     awp: Share = 0.0
     awp_start: Share = 0.0
     reflect: bool = False
+    turns: bool = False
+    jitter: Share = 0.0
     cutmix: Share | Literal["auto"] = 0.0
     balance: Share | None = None
     extra_share: _BelowOne = 0.7

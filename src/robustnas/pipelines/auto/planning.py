@@ -1,38 +1,50 @@
-"""Fits a network's size and its training to the limits, the data and the time."""
+"""Fits a network's size, its search and its training to the limits, the data and the time."""
 
 import functools
 import math
 import time
-from collections.abc import Callable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import torch
 
 from robustnas.core.errors import UsageError
-from robustnas.pipelines.auto.plan import CURVE_IMAGES, Plan, PlannedNetwork
-from robustnas.pipelines.auto.shapes import SMALLEST, Design, challengers, first_choice
-from robustnas.pipelines.auto.speed import attack_speed, training_speed
+from robustnas.pipelines.auto.choices import candidates, default_settings
+from robustnas.pipelines.auto.plan import CURVE_IMAGES, Miniature, Plan, PlannedNetwork
+from robustnas.pipelines.auto.race import SCORED_IMAGES
+from robustnas.pipelines.auto.shapes import SMALLEST, first_choice
+from robustnas.pipelines.auto.speed import attack_speed, outside_seconds, training_speed
 from robustnas.pipelines.final_attacks import AttackPasses
-from robustnas.spaces.catalogue import cost_of
+from robustnas.pipelines.tradeoff import TUNING_PASSES, tuning_images
+from robustnas.spaces.catalogue import Cost, cost_of
 from robustnas.spaces.residual import Residual
 from robustnas.strategies.domain import Domain
 from robustnas.training.fitting import Trainer
 
 _FIRST_RUNG, _LOWEST_RUNG = 64_000, 16_000
-# Training images per parameter. With a third, a network only ties with one of half its size.
-_IMAGES_TO_STAY, _IMAGES_TO_GROW, _IMAGES_IF_OVERFITTING = 0.375, 0.5, 1.5
-# Parameters per image. Past the first, size pays only in a training long enough to be regularised.
-_OVERFITS_FROM, _PARAMETERS_PER_IMAGE = 25, 100
+_IMAGES_PER_PARAMETER = 0.25
+"""With fewer training images than this, a network loses to one of half its size."""
 _FIXED_MACS = 1_000_000
 """What an image costs besides the network: augmentation, the attack's arithmetic and the optimiser."""
-_MOST_PASSES = 200
-_USUAL_ENTRANTS, _RACE_SHARE = 3, 0.04
-_RACE_FROM_PASSES, _RACE_FROM_VALIDATION = 40, 100
-_OUTSIDE_SECONDS = 8.0
-"""Starting Python, and drawing the report."""
+_TIMED_CAPS, _FIXED_CAPS = (500, 1_000), (200, 100)
+"""The most passes, and the most parameters per image. Without --minutes, a small folder is done sooner."""
+_CLEAN_COST = 0.65
+"""Of a training step without an attack, relative to one with."""
+
+_SEARCH_SHARE, _MOST_SEARCH_SHARE = 0.2, 0.35
+_SEARCH_FROM_PASSES, _FEWEST_SCORED = 25, 150
+_FEWEST_TRIAL_IMAGES, _AMPLE_TRIAL_IMAGES = 12_000, 24_000
+_TRIAL_PASSES, _LEAST_DATA_SHARE, _MOST_DATA_SHARE = 40, 1 / 8, 1 / 2
+_SHARED = 0.25
+"""Of each trial, the part that is common to all."""
+_SCORING_COST = 3
+"""Of scoring one image, in training images."""
+
 _MOST_ATTACK_SHARE, _FEWEST_TEST_IMAGES = 0.2, 200
-_MOST_CURVE_SHARE, _FEWEST_CURVE_IMAGES = 0.05, 64
-_VALIDATION_SHARE = 0.06
+_MOST_CURVE_SHARE, _FEWEST_CURVE_IMAGES = 0.03, 64
+_SURVIVORS = 0.65
+"""The share of an attack's passes that a typical model needs, as broken images are dropped."""
+_VALIDATION_SHARE = 0.04
 _SHORTEST_SECONDS = 1.0
 
 
@@ -41,9 +53,21 @@ def work_of(macs: int) -> int:
     return macs + _FIXED_MACS
 
 
+class _Search(NamedTuple):
+    trials: int = 0
+    images: int = 0
+    """Of each trial, after the shared part."""
+    cost: float = 0.0
+    miniature: Miniature | None = None
+    skipped: str = ""
+
+
 @dataclass
 class Planner:
-    """Exactly one of `minutes`, `images` and `work` sets the length of the training."""
+    """Exactly one of `minutes`, `images` and `work` sets the length of the training.
+
+    A cost or a budget is in seconds under `minutes`, and otherwise in the units of `work_of`.
+    """
 
     trainer: Trainer
     limits: Domain
@@ -53,52 +77,50 @@ class Planner:
     """When the command began, by time.monotonic."""
     images: int | None
     work: float
-    entrants: int | None
+    trials: int | None
     trainings: int
     """How many models are trained and attacked: 2 with a baseline."""
     test_images: int
     may_cut_test: bool
     attack_passes: AttackPasses
+    radii: tuple[float, ...] = ()
+    """To which the model is tuned afterwards."""
 
     def __post_init__(self) -> None:
         self._skeleton, self._train_images = self.limits.skeleton, len(self.trainer.data.train)
         self._speed = functools.cache(
-            lambda arch: training_speed(self.trainer, arch, self._skeleton, self.device)
+            lambda network: training_speed(self.trainer, str(network), self._skeleton, self.device)
         )
+        self._most_images, self._most_params = (
+            cap * self._train_images for cap in (_TIMED_CAPS if self.minutes else _FIXED_CAPS)
+        )
+        self._outside_seconds = outside_seconds() if self.minutes else 0.0
 
     def plan(self, mirroring: str) -> Plan:
-        design, rung, sizing = self._size()
-        networks = self._candidates(design, rung)
-        test_images, curve_images, attack_seconds = self._attack_budget(networks[design.name])
-        racing = _RACE_SHARE if len(networks) > 1 else 0.0
-        training = 1 - racing * len(networks)
-        speeds = {name: self._speed(str(n)) if self.minutes else None for name, n in networks.items()}
-        seconds, warnings = self._seconds_left(attack_seconds), []
-        if seconds is not None and seconds <= _SHORTEST_SECONDS:
+        network, sizing = self._size()
+        test_images, curve_images, attack_seconds = self._attack_budget(network)
+        most_images = self._images(network, attack_seconds)
+        default = default_settings(self.trainer.recipe, self._capped(most_images), self._train_images)
+        named = list(candidates(self.trainer.recipe, default).items())[: self.trials]
+        search = self._search(network, len(named), most_images, self._budget(network, attack_seconds))
+        affordable = self._images(network, attack_seconds, search.cost)
+        images, (params, macs, _) = round(self._capped(affordable)), self._cost(network)
+        height, width = (-(-side // (network.pool * network.stem)) for side in self._skeleton.image_shape[1:])
+        speed = self._speed(network) if self.minutes else None
+        entrants = [
+            PlannedNetwork(
+                *(name, str(network), params, macs, (height, width), speed),
+                race_images=search.images,
+                images=images,
+                settings=settings,
+            )
+            for name, settings in named[: search.trials or 1]
+        ]
+        warnings = []
+        if self.minutes and self._budget(network, attack_seconds) <= _SHORTEST_SECONDS:
             warnings.append(
                 f"--minutes {self.minutes:g} does not cover reading the data and attacking the model, so the "
                 "command takes longer, and hardly trains. Give it more time."
-            )
-        # A cheaper shape would win a short race by seeing more images, and then fall behind.
-        most_race_images = self._images(networks[design.name], seconds) * racing
-        entrants = []
-        for name, network in networks.items():
-            images, (params, macs, _) = self._images(network, seconds), cost_of(str(network), self._skeleton)
-            height, width = (
-                -(-side // (network.pool * network.stem)) for side in self._skeleton.image_shape[1:]
-            )
-            final = images if self.images else images * training
-            entrants.append(
-                PlannedNetwork(
-                    name,
-                    str(network),
-                    params,
-                    macs,
-                    (height, width),
-                    speeds[name],
-                    round(min(images * racing, most_race_images)),
-                    round(final),
-                )
             )
         return Plan(
             minutes=self.minutes,
@@ -106,101 +128,135 @@ class Planner:
             threads=torch.get_num_threads(),
             sizing=sizing,
             entrants=entrants,
-            race_seconds=seconds * racing if seconds and racing else None,
-            training_seconds=seconds and seconds * training,
+            race_seconds=search.cost / search.trials if self.minutes and search.trials else None,
+            training_seconds=speed and images / speed / (1 - _VALIDATION_SHARE),
             test_images=test_images,
             warnings=warnings,
             curve_images=curve_images,
             mirroring=mirroring,
+            miniature=search.miniature,
+            skipped=search.skipped,
+            stops_early=images < round(affordable),
         )
 
-    def _fits(self, rung: int) -> Callable[[Residual], bool]:
-        return lambda network: (
-            cost_of(str(network), self._skeleton).params <= rung and self.limits.excess(str(network)) is None
-        )
+    def _cost(self, network: Residual) -> Cost:
+        return cost_of(str(network), self._skeleton)
 
-    def _largest(self, rung: int) -> tuple[Design, Residual] | None:
-        shape = self._skeleton.image_shape
-        design = first_choice(rung, shape, self._fits(rung))
-        network = design and design.widest(shape, self._fits(rung))
-        return (design, network) if design and network else None
+    def _cost_per_image(self, network: Residual) -> float:
+        return 1 / self._speed(network) if self.minutes else work_of(self._cost(network).macs)
 
-    def _size(self) -> tuple[Design, int, str]:
-        """The design, its most parameters, and the reason. Sizes double while the next one would pay."""
-        smallest = str(SMALLEST.at(0, self._skeleton.image_shape))
-        if excess := self.limits.excess(smallest):
+    def _budget(self, network: Residual, attack_seconds: float) -> float:
+        """For the search and the trainings. Under `minutes`, the tuning comes out of it too."""
+        if self.minutes is None:
+            cost = self._cost_per_image(network)
+            return self.images * cost if self.images else min(self.work, self._most_images * cost)
+        spent = time.monotonic() - self.started + self._outside_seconds + attack_seconds
+        return max(60 * self.minutes - spent, _SHORTEST_SECONDS)
+
+    def _images(self, network: Residual, attack_seconds: float = 0.0, search_cost: float = 0.0) -> float:
+        """How many the final training can afford. A baseline gets as long as search and training."""
+        if self.images:
+            return self.images
+        cost, budget = self._cost_per_image(network), self._budget(network, attack_seconds)
+        if self.minutes is None:
+            return (budget - search_cost) / cost
+        images = (budget - self.trainings * search_cost) / cost
+        tunings = sum(1 if radius else _CLEAN_COST for radius in self.radii)
+        tuning_share = tunings * tuning_images(math.ceil(images)) / math.ceil(images)
+        return images / (self.trainings / (1 - _VALIDATION_SHARE) + tuning_share)
+
+    def _largest(self, rung: int) -> Residual | None:
+        def fits(network: Residual) -> bool:
+            return self._cost(network).params <= rung and self.limits.excess(str(network)) is None
+
+        design = first_choice(rung, self._skeleton.image_shape, fits)
+        return design.widest(self._skeleton.image_shape, fits) if design else None
+
+    @functools.cached_property
+    def _lowest_rung(self) -> int:
+        """The head grows with the classes, and should not crowd out the rest."""
+        smallest = self._cost(SMALLEST.at(0, self._skeleton.image_shape))
+        return max(_LOWEST_RUNG, 4 * smallest.params, 200 * self._skeleton.classes)
+
+    def _size(self) -> tuple[Residual, str]:
+        """The network, and the reason. Sizes double while the next one would pay."""
+        smallest = SMALLEST.at(0, self._skeleton.image_shape)
+        if excess := self.limits.excess(str(smallest)):
             raise UsageError(f"The smallest network possible {excess}. Raise the limit.")
-        # The head grows with the classes, and should not crowd out the rest.
-        lowest = max(_LOWEST_RUNG, 4 * cost_of(smallest, self._skeleton).params, 200 * self._skeleton.classes)
-        rung = max(_FIRST_RUNG, lowest)
-        chosen = self._largest(rung) or (SMALLEST, SMALLEST.at(0, self._skeleton.image_shape))
-        while rung // 2 >= lowest and not self._learns(chosen[1], _IMAGES_TO_STAY):
+        rung = max(_FIRST_RUNG, self._lowest_rung)
+        chosen = self._largest(rung) or smallest
+        while rung // 2 >= self._lowest_rung and not self._learns(chosen):
             rung //= 2
             chosen = self._largest(rung) or chosen
         while True:
             larger = self._largest(2 * rung) or chosen
-            if self._params(larger[1]) <= self._params(chosen[1]):
-                return chosen[0], rung, "It is the largest within the limits."
-            if self._params(larger[1]) > max(_FIRST_RUNG, _PARAMETERS_PER_IMAGE * self._train_images):
-                return chosen[0], rung, "A larger one would need more images."
-            overfits = self._params(larger[1]) > _OVERFITS_FROM * self._train_images
-            needed = _IMAGES_IF_OVERFITTING if overfits else _IMAGES_TO_GROW
-            if not (self._learns(chosen[1], needed) and self._learns(larger[1], needed)):
-                return chosen[0], rung, "A larger one would not finish learning in this time."
+            if self._cost(larger).params <= self._cost(chosen).params:
+                return chosen, "It is the largest within the limits."
+            if self._cost(larger).params > max(_FIRST_RUNG, self._most_params):
+                return chosen, "A larger one would need more images."
+            # The first test spares timing a network that is twice as slow and twice as large.
+            if not (self._learns(chosen, 2) and self._learns(larger)):
+                return chosen, "A larger one would not finish learning in this time."
             chosen, rung = larger, 2 * rung
 
-    def _params(self, network: Residual) -> int:
-        return cost_of(str(network), self._skeleton).params
+    def _capped(self, images: float) -> float:
+        return self.images or min(images, self._most_images)
 
-    def _learns(self, network: Residual, images_per_parameter: float) -> bool:
-        images = self._images(network, self._seconds_left(0.0))
-        return images >= images_per_parameter * self._params(network)
-
-    def _images(self, network: Residual, seconds: float | None) -> float:
-        """How many it would train on with all the time."""
-        if seconds is not None:
-            return seconds * (1 - _VALIDATION_SHARE) * self._speed(str(network))
-        if self.images:
-            return self.images
-        return min(
-            self.work / work_of(cost_of(str(network), self._skeleton).macs), _MOST_PASSES * self._train_images
+    def _learns(self, network: Residual, times: int = 1) -> bool:
+        return (
+            self._capped(self._images(network)) >= times * _IMAGES_PER_PARAMETER * self._cost(network).params
         )
 
-    def _seconds_left(self, attack_seconds: float) -> float | None:
-        """For each training."""
-        if self.minutes is None:
-            return None
-        left = 60 * self.minutes - (time.monotonic() - self.started) - _OUTSIDE_SECONDS - attack_seconds
-        return max(left / self.trainings, _SHORTEST_SECONDS)
+    def _search(self, network: Residual, most: int, final_images: float, budget: float) -> _Search:
+        """Up to `most` trials, which pass over a part of the images as often as the training over all."""
+        passes = final_images / self._train_images
+        if self.trials == 1:
+            return _Search(skipped="It was turned off by --budget 1.")
+        if most == 1:
+            return _Search(
+                skipped="It was skipped, because it needs the recipe rapid and the l∞ threat alone."
+            )
+        small = self._largest(max(_FIRST_RUNG, self._lowest_rung)) or network
+        small = min(small, network, key=lambda each: self._cost(each).macs)
+        scored = min(SCORED_IMAGES, len(self.trainer.data.validation or ()) + self._train_images // 2)
+        cost = self._cost_per_image(small)
+        budget /= self.trainings if self.minutes else 1
 
-    def _candidates(self, design: Design, rung: int) -> dict[str, Residual]:
-        """The first choice, and its challengers if there is enough time and validation data."""
-        fitted = {
-            each.name: each.widest(self._skeleton.image_shape, self._fits(rung))
-            for each in (design, *challengers(design))
-        }
-        distinct: dict[str, Residual] = {}
-        for name, network in fitted.items():
-            if network and network not in distinct.values():
-                distinct[name] = network
-        passes = self._images(distinct[design.name], self._seconds_left(0.0)) / self._train_images
-        validation = len(self.trainer.data.validation or ())
-        pays = passes >= _RACE_FROM_PASSES and validation >= _RACE_FROM_VALIDATION
-        return dict(list(distinct.items())[: self.entrants or (_USUAL_ENTRANTS if pays else 1)])
+        def affordable(trials: int) -> float:
+            spare = _SEARCH_SHARE * budget / cost - trials * scored * _SCORING_COST
+            return spare / (_SHARED + trials * (1 - _SHARED))
+
+        trial_passes = min(passes, _TRIAL_PASSES)
+        ample = max(_AMPLE_TRIAL_IMAGES, 2 * _LEAST_DATA_SHARE * trial_passes * self._train_images)
+        trials = most if self.trials or affordable(most) >= ample else min(most, 4)
+        images = min(affordable(trials), _MOST_DATA_SHARE * _TRIAL_PASSES * self._train_images)
+        images = min(max(images, _FEWEST_TRIAL_IMAGES), final_images)
+        share = images / trial_passes / self._train_images
+        total = cost * (images * (_SHARED + trials * (1 - _SHARED)) + trials * scored * _SCORING_COST)
+        if self.trials is None:
+            if scored < _FEWEST_SCORED:
+                return _Search(skipped="It was skipped, because there are too few images to compare on.")
+            if (
+                passes < _SEARCH_FROM_PASSES
+                or share < _LEAST_DATA_SHARE
+                or total > _MOST_SEARCH_SHARE * budget
+            ):
+                return _Search(skipped="It was skipped, because the time is better spent on training.")
+        share = min(max(share, 2 * _LEAST_DATA_SHARE), _MOST_DATA_SHARE)
+        miniature = Miniature(str(small), self._cost(small).macs, share, math.ceil(_SHARED * images))
+        return _Search(trials, math.ceil((1 - _SHARED) * images), min(total, budget / 2), miniature)
 
     def _attack_budget(self, network: Residual) -> tuple[int, int, float]:
         """How many images to attack for the test and for the curve, and the seconds to keep for that."""
         test, curve = self.test_images, CURVE_IMAGES
         if self.minutes is None:
             return test, curve, 0.0
-        speed, passes = (
-            attack_speed(self.trainer, str(network), self._skeleton, self.device),
-            self.attack_passes,
-        )
-        affordable = 60 * self.minutes * speed
+        speed = attack_speed(self.trainer, str(network), self._skeleton, self.device) / _SURVIVORS
+        passes, affordable = self.attack_passes, 60 * self.minutes * speed
+        tuned = sum(TUNING_PASSES if radius else 1 for radius in self.radii)
 
         def needed() -> int:
-            return test * passes.test + min(test, curve) * passes.curve
+            return test * (passes.test + tuned) + min(test, curve) * passes.curve
 
         while (
             curve > _FEWEST_CURVE_IMAGES and min(test, curve) * passes.curve > _MOST_CURVE_SHARE * affordable

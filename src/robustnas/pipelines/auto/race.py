@@ -1,145 +1,161 @@
-"""A short training of each shape, measured on the user's validation images."""
+"""Short trials of the candidates, scored on images that they did not train on."""
 
+import copy
+import functools
 import math
 import time
 from collections.abc import Hashable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
+from torch import nn
 
-from robustnas.core.errors import MeasurementError
 from robustnas.core.failures import failure_cause, warn_if_incomplete
 from robustnas.core.progress import log
-from robustnas.core.statistics import from_bits, to_bits
-from robustnas.data.dataset import Dataset, Indices
+from robustnas.core.seeds import derive_rng
+from robustnas.core.statistics import to_bits
+from robustnas.data.dataset import Dataset, Indices, Split
+from robustnas.data.stores import Joined
 from robustnas.models.spec import ModelSpec
 from robustnas.pipelines.auto.plan import Plan, PlannedNetwork
+from robustnas.pipelines.auto.ranking import (
+    NamedCandidate,
+    RaceResult,
+    compared,
+    is_promising,
+    traits,
+    winner_of,
+)
 from robustnas.pipelines.train import Job
 from robustnas.runs.journal import Journal
 from robustnas.runs.journalled import JournalledMap, in_turn
-from robustnas.searching.results import Candidate, Ranking
+from robustnas.searching.results import Ranking
+from robustnas.spaces.base import Skeleton
 from robustnas.training.fitting import Phase, Trainer
 from robustnas.training.objectives import objective_of
 from robustnas.training.ranks import Ranks
-from robustnas.training.validation import Validator, balanced_mean
+from robustnas.training.resolution import at_working_resolution
+from robustnas.training.validation import Validator
 
-_STANDARD_ERRORS = 2.0
-_TIMED_EPOCHS = 3
-_VALIDATION_IMAGES = 1000
+SCORED_IMAGES = 1000
+_FEWEST_GROUPS = 3
 
 
-@dataclass(frozen=True)
-class RaceResult:
-    """`clean` and `robust` have a 1 for each validation image that it got right."""
-
-    arch: str
-    clean: str = ""
-    robust: str = ""
-    seconds: float = 0.0
-    failure: str | None = None
-
-    def marks(self) -> NDArray[np.float64]:
-        """Short trials rank clean accuracy far better than robust accuracy, so the two count alike."""
-        return np.add(from_bits(self.clean), from_bits(self.robust), dtype=np.float64) / 2
+def divided(train: Split, groups: Indices, share: float, seed: int) -> tuple[Split, Split]:
+    """About `share` of each class's groups, and the rest. A class with few groups gives up to half."""
+    rng, chosen = derive_rng(seed, "trial images"), []
+    for label in np.unique(train.labels):
+        own = rng.permutation(np.unique(groups[train.labels == label]))
+        chosen.append(own[: max(round(share * len(own)), min(_FEWEST_GROUPS, math.ceil(len(own) / 2)))])
+    inside = np.isin(groups, np.concatenate(chosen))
+    return train.subset(np.flatnonzero(inside)), train.subset(np.flatnonzero(~inside))
 
 
 class Race(JournalledMap[PlannedNetwork, RaceResult]):
     def __init__(
         self, plan: Plan, dataset: Dataset, trainer: Trainer, folder: Path, device: torch.device
     ) -> None:
-        super().__init__(Journal(folder, "race.jsonl"), RaceResult, lambda result: result.arch)
-        self._plan, self._dataset, self._trainer, self._folder, self._device = (
-            plan,
-            dataset,
-            trainer,
-            folder,
-            device,
+        super().__init__(Journal(folder, "race.jsonl"), RaceResult, traits)
+        self._plan, self._dataset, self._folder, self._device = plan, dataset, folder, device
+        train, scored = dataset.train, dataset.validation
+        if plan.miniature:
+            train, rest = divided(train, _groups(dataset), plan.miniature.share, trainer.seed)
+            scored = Split.of(Joined([scored, rest]), np.concatenate([scored.labels, rest.labels]))
+        self._trainer = replace(trainer, data=replace(trainer.data, train=train, validation=None))
+        scoring = trainer.recipe.model_copy(
+            update={"selection": "balanced", "validation_images": SCORED_IMAGES}
         )
-        recipe = trainer.recipe.model_copy(
-            update={"selection": "balanced", "validation_images": _VALIDATION_IMAGES}
-        )
-        threats = objective_of(recipe, dataset.image_shape).threats
-        self._validator = Validator(dataset.validation, recipe, threats, trainer.seed)
+        threats = objective_of(scoring, dataset.image_shape).threats
+        self._validator = functools.partial(Validator, recipe=scoring, threats=threats, seed=trainer.seed)
+        self._scored = self._validator(scored).split
 
-    def weights(self, entrant: PlannedNetwork) -> Path:
-        return self._folder / f"race-{self._plan.entrants.index(entrant) + 1}.safetensors"
+    def weights(self, candidate: PlannedNetwork) -> Path | None:
+        """Those of its trial, if its final training starts from them."""
+        number = self._plan.entrants.index(candidate) + 1
+        return None if self._plan.miniature else self._folder / f"race-{number}.safetensors"
 
     def run(self) -> tuple[PlannedNetwork, Ranking, str]:
         """The winner, every candidate's figures with the winner's first, and the reason."""
-        entrants = self._plan.entrants
-        trials = self.map(entrants, in_turn(self._try))
-        candidates = compared(entrants, trials, self._validator.split.labels)
-        winner, reason = winner_of(entrants, candidates, len(self._validator.split))
-        ranking = sorted(candidates, key=lambda each: (each.arch != winner.arch, -(each.score or -math.inf)))
+        tried: list[PlannedNetwork] = []
+        for each in self._plan.trials:
+            if is_promising(each, self._compared(tried)):
+                tried.append(each)
+        candidates, results = self._compared(tried), self.map(tried, in_turn(self._try))
+        best, reason = winner_of(candidates)
+        candidates.sort(key=lambda each: (each is not best, -each.metrics.get("lead", -math.inf)))
         warn_if_incomplete(self.unmeasured)
         return (
-            winner,
-            Ranking(ranking[0], len(ranking), ranking, sum(each.seconds for each in trials)),
-            reason,
+            next(each for each in self._plan.entrants if each.name == best.name),
+            Ranking(best, len(results), [*candidates], sum(each.seconds for each in results)),
+            f"In {len(results)} short trials, scored on {len(self._scored):,} images, {reason}.",
         )
 
-    def _try(self, entrant: PlannedNetwork) -> RaceResult:
-        started, epochs = time.perf_counter(), _TIMED_EPOCHS if self._plan.race_seconds else 1
-        length = {"epochs": epochs, "epoch_images": max(2, entrant.race_images // epochs)}
-        phase = Phase(self._trainer.recipe.model_copy(update=length), self._plan.seconds_to_race(entrant))
-        trainer = replace(self._trainer.following(phase), data=replace(self._trainer.data, validation=None))
+    def _compared(self, tried: list[PlannedNetwork]) -> list[NamedCandidate]:
+        return compared(tried, self.map(tried, in_turn(self._try)), self._scored.labels)
+
+    def _try(self, candidate: PlannedNetwork) -> RaceResult:
+        started = time.perf_counter()
         try:
-            job = Job.of(ModelSpec.architecture(entrant.arch), self._dataset, trainer)
-            network, history = job.train(Ranks(self._device))
-            verdict = self._validator(network, self._device)
+            network, shrink = at_working_resolution(self._trained(candidate), self._trainer.recipe)
+            survived = self._validator(shrink(self._scored))(network, self._device).survived
         except Exception as error:
-            return RaceResult(entrant.arch, failure=failure_cause(error))
-        job.save(network, history, self.weights(entrant))
-        clean, robust = verdict.survived["clean"], verdict.survived["robust"]
-        log.info("Race, %s: balanced robust accuracy %.1f%%", entrant.name, 100 * verdict.score)
-        return RaceResult(entrant.arch, to_bits(clean), to_bits(robust), time.perf_counter() - started)
+            return RaceResult(candidate.arch, failure=failure_cause(error), settings=candidate.settings)
+        clean, robust = survived["clean"], survived["robust"]
+        log.info(
+            "Trial of %s: clean %.1f%%, robust %.1f%%",
+            candidate.name,
+            100 * clean.mean(),
+            100 * robust.mean(),
+        )
+        seconds = time.perf_counter() - started
+        return RaceResult(candidate.arch, to_bits(clean), to_bits(robust), seconds, None, candidate.settings)
+
+    def _trained(self, candidate: PlannedNetwork) -> nn.Module:
+        if (path := self.weights(candidate)) is None:
+            network = copy.deepcopy(self._shared_start)
+            self._training(candidate, candidate.race_images, warmup=0.02, eps_ramp=0.0).fit(
+                network, Ranks(self._device)
+            )
+            return network
+        job = Job.of(
+            ModelSpec.architecture(candidate.arch),
+            self._dataset,
+            self._training(candidate, candidate.race_images),
+        )
+        network, history = job.train(Ranks(self._device))
+        job.save(network, history, path)
+        return network
+
+    @functools.cached_property
+    def _shared_start(self) -> nn.Module:
+        """The rate and the radius rise here, once for all trials. A resume repeats it exactly."""
+        miniature = self._plan.miniature
+        assert miniature is not None
+        rising = {"warmup": 0.2, "eps_ramp": 1.0, "final_lr": self._trainer.recipe.lr}
+        trainer = self._training(self._plan.entrants[0], miniature.shared_images, **rising)
+        network = trainer.network(
+            miniature.arch, Skeleton(len(self._dataset.classes), self._dataset.image_shape)
+        )
+        trainer.fit(network, Ranks(self._device))
+        return network
+
+    def _training(self, candidate: PlannedNetwork, images: int, **changes: float) -> Trainer:
+        length = {"epochs": 1, "epoch_images": max(2, images)}
+        recipe = candidate.recipe(self._trainer.recipe).model_copy(update=changes | length)
+        return self._trainer.following(Phase(recipe))
 
     def key(self, item: PlannedNetwork) -> Hashable:
-        return item.arch
+        return traits(item)
 
     def remaining(self, item: PlannedNetwork, known: RaceResult) -> PlannedNetwork | None:
-        if known.failure is None and not self.weights(item).exists():
+        path = self.weights(item)
+        if known.failure is None and path and not path.exists():
             return item
         return super().remaining(item, known)
 
 
-def compared(entrants: list[PlannedNetwork], trials: list[RaceResult], labels: Indices) -> list[Candidate]:
-    """Balanced accuracies, and each candidate's paired lead over the first that did not fail."""
-    reference = next((trial for trial in trials if trial.failure is None), None)
-    candidates = []
-    for entrant, trial in zip(entrants, trials, strict=True):
-        if reference is None or trial.failure is not None:
-            candidates.append(Candidate(entrant.arch, None, entrant.params, {}, trial.failure))
-            continue
-        lead, error = balanced_mean(trial.marks() - reference.marks(), labels)
-        metrics = {
-            "clean": balanced_mean(from_bits(trial.clean), labels)[0],
-            "robust": balanced_mean(from_bits(trial.robust), labels)[0],
-            "lead": lead,
-            "lead_error": error,
-        }
-        candidates.append(
-            Candidate(entrant.arch, balanced_mean(trial.marks(), labels)[0], entrant.params, metrics)
-        )
-    return candidates
-
-
-def winner_of(
-    entrants: list[PlannedNetwork], candidates: list[Candidate], images: int
-) -> tuple[PlannedNetwork, str]:
-    """The first candidate wins unless another leads it by more than noise would."""
-    finished = [(e, c.metrics) for e, c in zip(entrants, candidates, strict=True) if c.failure is None]
-    if not finished:
-        raise MeasurementError(
-            f"No network could be trained. The first failed because {candidates[0].failure}."
-        )
-    ahead = [pair for pair in finished if pair[1]["lead"] > _STANDARD_ERRORS * pair[1]["lead_error"]]
-    usual, raced = finished[0][0], f"{len(entrants)} shapes raced on {images:,} validation images."
-    if not ahead:
-        return usual, f"{raced} None was clearly better than the {usual.name} one, which went on."
-    winner, metrics = max(ahead, key=lambda pair: pair[1]["lead"])
-    lead = f"{100 * metrics['lead']:.1f} points (standard error {100 * metrics['lead_error']:.1f})"
-    return winner, f"{raced} The {winner.name} one led the {usual.name} one by {lead}, and went on."
+def _groups(dataset: Dataset) -> Indices:
+    inventory, train = dataset.inventory, dataset.train
+    return inventory.groups[inventory.rows_of(train)] if inventory else np.arange(len(train))

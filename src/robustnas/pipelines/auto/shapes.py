@@ -25,14 +25,12 @@ def _whole_vectors(width: float) -> int:
 
 @dataclass(frozen=True)
 class Design:
-    name: str
     side: int = 16
     """Of the first stage's maps, roughly."""
     depths: tuple[int, ...] = (1, 1, 1)
     factors: tuple[float, ...] = (1, 2, 3)
     """Each stage's width, relative to the first."""
     head: int = 2
-    se: int = 0
 
     def at(self, width: float, image_shape: Shape) -> Residual:
         """Larger images are averaged down first, since training then runs on the small ones."""
@@ -41,7 +39,7 @@ class Design:
         *early, last = (width * factor for factor in self.factors)
         widths = [*map(_whole_vectors, early), _multiple(last, 4)]
         stem = round(stride / pool)
-        return Residual(stem=stem, pool=pool, depths=self.depths, widths=widths, head=self.head, se=self.se)
+        return Residual(stem=stem, pool=pool, depths=self.depths, widths=widths, head=self.head)
 
     def widest(self, image_shape: Shape, fits: Callable[[Residual], bool]) -> Residual | None:
         steps = range(_NARROWEST * _STEPS_A_CHANNEL, _WIDEST * _STEPS_A_CHANNEL + 1)
@@ -51,10 +49,10 @@ class Design:
         return self.at(steps[fitting - 1] / _STEPS_A_CHANNEL, image_shape) if fitting else None
 
 
-_STANDARD = Design("standard")
-_LARGE = Design("standard", side=32, depths=(1, 1, 2, 2), factors=(1, 2, 4, 8), head=1)
+_STANDARD = Design()
+_LARGE = Design(side=32, depths=(1, 1, 2, 2), factors=(1, 2, 4, 8), head=1)
 _LARGE_FROM_PARAMS = 3_000_000
-SMALLEST = Design("smallest", side=4, depths=(1, 1), factors=(1, 1), head=1)
+SMALLEST = Design(side=4, depths=(1, 1), factors=(1, 1), head=1)
 
 
 def first_choice(params: int, image_shape: Shape, fits: Callable[[Residual], bool]) -> Design | None:
@@ -70,18 +68,3 @@ def first_choice(params: int, image_shape: Shape, fits: Callable[[Residual], boo
     if widths:
         return max(widths, key=widths.__getitem__)
     return SMALLEST if SMALLEST.widest(image_shape, fits) else None
-
-
-def challengers(design: Design) -> list[Design]:
-    """Changes that help on some images, likeliest first."""
-    finer = replace(design, name="finer", side=2 * design.side)
-    if len(design.depths) < 4:
-        factors = (*(factor / 2 for factor in design.factors[:1]), *design.factors)
-        finer = replace(finer, depths=(1, *design.depths), factors=factors)
-    return [
-        replace(design, name="coarser", side=max(2, design.side // 2)),
-        finer,
-        replace(design, name="deeper", depths=tuple(2 * depth for depth in design.depths)),
-        replace(design, name="gated", se=1),
-        replace(design, name="other head", head=3 - design.head),
-    ]

@@ -2,6 +2,7 @@
 
 import statistics
 import time
+import timeit
 from collections.abc import Callable
 
 import torch
@@ -10,7 +11,7 @@ from robustnas.attacks.base import Target
 from robustnas.core.isolation import seeded
 from robustnas.networks.frozen import frozen
 from robustnas.spaces.base import Skeleton
-from robustnas.training.augmentation import augment
+from robustnas.training.augmentation import augmented
 from robustnas.training.fitting import Trainer
 from robustnas.training.learner import Learner
 from robustnas.training.ranks import Ranks
@@ -19,6 +20,7 @@ from robustnas.training.sizing import resolve_auto
 
 _SECONDS = 0.2
 _ATTACKED_BATCH = 64
+_OUTSIDE_LOOPS = 4_500
 
 
 def _seconds_per_call(work: Callable[[], torch.Tensor]) -> float:
@@ -41,9 +43,7 @@ def training_speed(trainer: Trainer, arch: str, skeleton: Skeleton, device: torc
     with seeded(0, device), torch.enable_grad():
         learner = Learner(network, recipe, Ranks(device), images)
         return len(images) / _seconds_per_call(
-            lambda: learner.step(
-                augment(images, recipe.shift, trainer.data.flips, recipe.reflect), labels, 0.5, 0
-            )
+            lambda: learner.step(augmented(images, recipe, trainer.data.flips), labels, 0.5, 0)
         )
 
 
@@ -52,3 +52,8 @@ def attack_speed(trainer: Trainer, arch: str, skeleton: Skeleton, device: torch.
     images, labels = trainer.data.train.subset(slice(_ATTACKED_BATCH)).tensors(device)
     with frozen(trainer.network(arch, skeleton).to(device), images) as model:
         return len(images) / _seconds_per_call(lambda: Target(model, images, labels).clean_gradient())
+
+
+def outside_seconds() -> float:
+    """For starting Python, saving models and drawing the report. These follow the interpreter's speed."""
+    return _OUTSIDE_LOOPS * min(timeit.repeat("sorted(map(str, range(20_000)))", number=1, repeat=5))
