@@ -14,29 +14,22 @@ import robustnas
 from robustnas import RobustnessWarning, UsageError
 from robustnas.attacks.base import ATTACKS
 from robustnas.core.isolation import seeded
+from tests.oracles.attacks import SEMANTIC
 
-EPS = {"pgd-l2": 0.3, "mi-l2": 0.3} | dict.fromkeys(
-    (
-        "fgsm",
-        "pgd-linf",
-        "mi-linf",
-        "cw-linf",
-        "apgd-ce",
-        "autoattack",
-        "square",
-        "multi-targeted",
-        "block-flip",
-    ),
-    0.03,
-)
-LENGTH = {
-    "multi-targeted": "",
-    "block-flip": ":queries=10",
-    "clean": "",
-    "fgsm": "",
-    "square": ":queries=10",
-    "autoattack": ":steps=2:queries=3",
-}
+LINF = [
+    "fgsm",
+    "pgd-linf",
+    "mi-linf",
+    "cw-linf",
+    "apgd-ce",
+    "autoattack",
+    "square",
+    "multi-targeted",
+    "block-flip",
+]
+EPS = {"pgd-l2": 0.3, "mi-l2": 0.3} | dict.fromkeys(LINF, 0.03)
+LENGTH = {"autoattack": ":steps=2:queries=3"} | dict.fromkeys(("clean", "fgsm", "multi-targeted"), "")
+LENGTH |= dict.fromkeys(("square", "block-flip"), ":queries=10") | dict.fromkeys(SEMANTIC, ":steps=1:grid=1")
 SPECS = {
     name: name + LENGTH.get(name, ":steps=2") + (f":eps={EPS[name]}" if name in EPS else "")
     for name in ATTACKS.names()

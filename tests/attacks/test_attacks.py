@@ -12,6 +12,8 @@ from robustnas.attacks import ascent, transforms
 from robustnas.attacks.base import ATTACKS, Target
 from robustnas.attacks.composite import Chain, Composite, best_untried_order, sinkhorn
 from robustnas.core.isolation import seeded
+from robustnas.data.dataset import Split
+from tests.attacks.test_any_module import LINF
 from tests.oracles.attacks import SEMANTIC, norm_attack
 from tests.oracles.resnets import Pretrained, ResNet2B
 from tests.support import patterned
@@ -22,17 +24,6 @@ SHORTENED = {
     "autoattack": ":steps=5:queries=30",
     "square": ":queries=200",
 }
-LINF = [
-    "fgsm",
-    "pgd-linf",
-    "mi-linf",
-    "cw-linf",
-    "apgd-ce",
-    "autoattack",
-    "square",
-    "multi-targeted",
-    "block-flip",
-]
 L2 = ["pgd-l2", "mi-l2"]
 WIDENED = {"rotation": ":eps=40", "brightness": ":eps=0.7", "contrast": ":eps=0.95", "saturation": ":eps=1"}
 OURS = dict(
@@ -224,9 +215,11 @@ def test_no_order_fails_and_scheduled_is_never_weaker(classifier, shape):
     assert shuffled < 1
 
 
+@pytest.mark.slow
 def test_reference_accuracies(inputs):
     model = Pretrained(ResNet2B(), inputs / "data/models/resnet2b_adv.pt")
-    images, labels = robustnas.load_data(inputs / "data/cifar10").test.subset(slice(1000)).tensors()
+    arrays = np.load(inputs / "data/cifar10/test.npz")
+    images, labels = Split.of(arrays["images"], arrays["labels"]).subset(slice(1000)).tensors()
     exact = {
         "clean": 70.3,
         "fgsm:eps=2/255": 57.5,

@@ -97,6 +97,14 @@ def test_no_head_moves_the_headline(head, norm, eps):
     assert found.settings[f"multi-targeted:eps={eps}:norm={norm}"]["queries"] == 0
 
 
+def test_a_saturated_head_keeps_its_own_predictions():
+    model, images, labels = linear()
+    saturated = Around(model, after=lambda y: (20 * y).sigmoid())
+    found = robustnas.evaluate(saturated, images, labels, "clean,multi-targeted:eps=0.002")
+    assert found.accuracy["clean"] == (saturated(images).argmax(dim=1) == labels).double().mean() < 0.9
+    assert 0 < found.worst_case <= found.accuracy["clean"]
+
+
 class NoBackward(torch.autograd.Function):
     @staticmethod
     def forward(_, images):

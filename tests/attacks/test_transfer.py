@@ -45,6 +45,6 @@ def test_an_edited_factory_gets_new_figures_and_an_unchanged_one_none(data, trai
     before, written = run(journal.parent), journal.read_text()
     assert (run(journal.parent), journal.read_text()) == (before, written)
     assert any("outputs are read as" in note for note in before.notes)
-    file.write_text(FACTORY.format(f"{head}, nn.Threshold(9, 0)"))
+    file.write_text(FACTORY.format(f"{head}, nn.Softmax(dim=0)"))
     assert run(journal.parent) == run(None) != before
-    assert any("zero gradient" in text for text in run(journal.parent).warnings)
+    assert any("rest of its batch" in text for text in run(journal.parent).warnings)

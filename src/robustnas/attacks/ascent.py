@@ -50,7 +50,8 @@ class Ascent:
         current = torch.zeros_like(images) if start is None else start
         # `kept` and `survived` cover the whole batch; the rest only its `rows` that are still attacked.
         kept, survived = current.clone(), target.untouched().survived
-        rows, velocity = torch.arange(len(images), device=images.device), torch.zeros_like(current)
+        rows = torch.arange(len(images), device=images.device)
+        velocity = torch.zeros_like(current) if self.momentum else rows.new_empty(len(rows))
         for step in range(self.steps + 1):
             final = step == self.steps
             if final and target.keep == "last":
@@ -62,9 +63,10 @@ class Ascent:
                 point = current.detach().requires_grad_(not final)
                 logits = target.model(self.threat.apply(images, point))
                 if target.keep != "last":
-                    self._record(
-                        kept, survived, rows, current, is_correct(logits, labels), target.keep == "worst"
-                    )
+                    alive, wrong = survived[rows], ~is_correct(logits, labels)
+                    replaces = wrong if target.keep == "worst" else wrong & alive
+                    _copy_rows(kept, rows, current, replaces | alive if final else replaces)
+                    survived[rows] &= ~wrong
                 loss = self.loss(logits, labels)  # also of the last iterate, for a loss that keeps a record
                 if final or (target.keep == "first" and images.is_cpu and not survived.any()):
                     break
@@ -76,24 +78,24 @@ class Ascent:
             if self.momentum:
                 gradient = velocity = self.momentum * velocity + rescaled(gradient, _mean_size)
             length = self.step[step] if isinstance(self.step, tuple) else self.step
-            current = self.threat.project(images, current + length * self.threat.direction(gradient))
+            current = self.threat.project(images, self.threat.direction(gradient).mul_(length).add_(current))
             if target.keep == "first" and compacts_after(step, images.device):
                 alive = survived[rows].nonzero()[:, 0]
                 if not len(alive):
                     break
                 if len(alive) < len(rows):
                     rows, images, labels, current, velocity = (
-                        t[alive] for t in (rows, images, labels, current, velocity)
+                        t.index_select(0, alive) for t in (rows, images, labels, current, velocity)
                     )
         return Attacked(self.threat.apply(target.images, kept).clamp(0, 1), survived), kept
 
-    @staticmethod
-    def _record(
-        kept: Tensor, survived: Tensor, rows: Tensor, current: Tensor, correct: Tensor, latest: bool
-    ) -> None:
-        replaces = survived[rows] | ~correct if latest else survived[rows]
-        kept[rows] = torch.where(per_image(replaces, current), current, kept[rows])
-        survived[rows] &= correct
+
+def _copy_rows(whole: Tensor, rows: Tensor, values: Tensor, chosen: Tensor) -> None:
+    """Copying only the chosen rows is quicker on a CPU, but would stall an accelerator."""
+    if not whole.is_cpu:
+        whole[rows] = torch.where(per_image(chosen, values), values, whole[rows])
+    elif len(indices := chosen.nonzero()[:, 0]):
+        whole.index_copy_(0, rows[indices], values.index_select(0, indices))
 
 
 def _mean_size(values: Tensor) -> Tensor:

@@ -71,10 +71,11 @@ class _BeforeHead:
         output = _call(self.model, images, head)
         if len(head.stages) < self.depth:
             return output
-        scores, output = head.stages[-self.depth], output.reshape(head.shape)
-        # Where a saturated head ties two classes, its own prediction stands.
-        agrees = (scores.argmax(dim=1) == output.argmax(dim=1)) & output.isfinite().all(dim=1)
-        return torch.where(agrees[:, None], scores, output.to(scores.dtype))
+        scores, output = head.stages[-self.depth], output.detach().reshape(head.shape)
+        # A saturated head ties classes, and may then predict another. That one is lifted to the top.
+        predicted, (top, first) = output.argmax(dim=1, keepdim=True), scores.detach().max(dim=1, keepdim=True)
+        lift = (top - scores.detach().gather(1, predicted) + 0.02 * top.abs() + 1e-6) * (first != predicted)
+        return scores.scatter_add(1, predicted, lift).masked_fill(output.isnan(), torch.nan)
 
 
 @dataclass(frozen=True)
@@ -82,8 +83,7 @@ class _Logarithm:
     model: Function
 
     def __call__(self, images: Tensor) -> Tensor:
-        output = logits_of(self.model(images)).double()  # float32 could round two logarithms to a tie
-        return (output + torch.finfo(torch.float32).tiny).log()
+        return (logits_of(self.model(images)).float() + torch.finfo(torch.float32).tiny).log()
 
 
 @torch.no_grad()

@@ -35,7 +35,8 @@ class Inspection:
     image_shape: tuple[int, ...]
     is_random: bool = False
     mixes_images: bool = False
-    gives_only_labels: bool = False
+    is_flat: bool = False
+    """Whether some image gets the same outputs under noise, as when they are only labels."""
     head_removed: bool = False
     gradient_replaced: bool = False
     gradient_fault: str | None = None
@@ -83,7 +84,7 @@ class Inspection:
             return "the model is random, and no attack averaged over its draws as multi-targeted does"
         if not self.gradient_fault:
             return None
-        if self.gives_only_labels:
+        if self.is_flat:
             return "the model's outputs do not respond to small changes, so no attack can follow them"
         covered = {a.threat_text() for a in adversarial if a.suffices_without_gradients(self.image_shape)}
         if any(attack.threat_text() not in covered for attack in adversarial):
@@ -138,7 +139,7 @@ def _inspect(model: Adapted, images: Tensor, labels: Tensor, seed: int) -> Inspe
         return replace(found, model=bypassing, gradient_replaced=True)
     if is_random and not own.is_zero:
         return found
-    return replace(found, gradient_fault=own.fault, gives_only_labels=own.is_flat)
+    return replace(found, gradient_fault=own.fault, is_flat=own.is_flat)
 
 
 @dataclass(frozen=True)
@@ -161,23 +162,26 @@ class _Probe:
             return model(images).gather(1, self.classes).diff(dim=1)[:, 0]
 
     @torch.no_grad()
-    def _ends(self, model: Classifier, signs: Tensor) -> Tensor:
-        ends = ((self.images + side * _PROBE_STEP * signs).clamp(0, 1) for side in (-1, 1))
-        return torch.stack([self._margins(model, each) for each in ends])
+    def _change(self, model: Classifier, signs: Tensor) -> Tensor:
+        """From a step back to a step forward, so that curvature cancels."""
+        back, forth = ((self.images + side * _PROBE_STEP * signs).clamp(0, 1) for side in (-1, 1))
+        return self._margins(model, forth) - self._margins(model, back)
 
     def step(self, model: Adapted) -> _Step:
         point = self.images.detach().requires_grad_()
         gradient = input_gradient(self._margins(model, point).sum(), point)
-        random_ends = self._ends(model, self.random_signs)
-        gain, noise = float(self._ends(model, gradient.sign()).diff(dim=0).sum()), random_ends.diff(dim=0)
+        gains, noise = (self._change(model, signs) for signs in (gradient.sign(), self.random_signs))
+        gain = float(gains.sum())
         by_luck, promised = float(noise.abs().sum()), 2 * _PROBE_STEP * float(gradient.abs().sum())
         is_zero, fault = not gradient.flatten(1).any(dim=1).all(), None
         if is_zero:
-            cause = f"autograd fails on it ({model.gradient_fault})" if model.gradient_fault else ""
-            fault = f"the model has a zero gradient{cause and f', as {cause}'}"
+            fault = "the model has a zero gradient"
+            if model.gradient_fault:
+                fault += f", as autograd fails on it ({model.gradient_fault})"
+        # An honest gradient beats noise 10 to 50 times over, and at least equals it on a linear model.
         elif gain < 0.9 * by_luck or gain < min(0.1 * promised, 4 * by_luck):
             fault = "the model's gradient does hardly better than a random direction"
-        return _Step(gain, is_zero, len(random_ends.abs().unique()) <= 2 and not noise.any(), fault)
+        return _Step(gain, is_zero, not noise.all(), fault)
 
 
 def clearly_lower(first: float, second: float, images: int) -> bool:

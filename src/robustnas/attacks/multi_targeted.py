@@ -110,6 +110,7 @@ class _Search:
             passed = numbers < done[:, None]
             earlier, units = torch.where(passed, earlier, gains), torch.where(passed, units, unit)
             seen = _CAUTION * ((gains - earlier) / units).amax(dim=0)
+            # A surprise after one round makes all later rounds more patient in proportion.
             patience = least * (seen / least).cummax(dim=0).values.clamp_min(1)
             lacking = ((self.gaps[rows, ranks][:, None] - gains) / unit)[:, 0]
             for number in range(len(numbers)):

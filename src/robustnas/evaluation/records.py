@@ -12,7 +12,7 @@ from robustnas.runs.journalled import JournalledMap
 class BatchRecords(JournalledMap[int, Measured]):
     """From a batch's first image to its figures. An added attack gets records of its own.
 
-    `basis` is a digest of the weights, the images and the seed. Records with another are passed over.
+    `basis` is a digest of the weights, the images and the seed. Records with another are skipped.
     """
 
     def __init__(
