@@ -1,7 +1,10 @@
 """Our attacks on Beta-CROWN's ResNet-2B, beside figures from torchattacks, composite-adv and pyautoattack."""
 
+import numpy as np
+
 import robustnas
 from benchmarks.common import parser, print_table
+from robustnas.data.dataset import Split
 from tests.oracles.resnets import Pretrained, ResNet2B
 
 _SEMANTIC = {
@@ -19,20 +22,24 @@ ON_1000_IMAGES = {
     "mi-linf:eps=2/255": 56.9,
     "pgd-l2:eps=0.5": 25.2,
     **{
-        f"{name}:steps={steps}": value
+        f"{name}:steps={steps}" + ("" if ":" in name else ":grid=0"): value
         for name, pair in _SEMANTIC.items()
         for steps, value in zip((1, 10), pair, strict=True)
     },
     "composite:eps=2/255:order=scheduled": None,
     "composite:eps=2/255:passes=5": None,
 }
-ON_100_IMAGES = {"autoattack:eps=2/255": 60.0}
+ON_100_IMAGES = {
+    "autoattack:eps=2/255": 60.0,
+    **dict.fromkeys(f"{name}:eps=6/255" for name in ("multi-targeted", "block-flip", "square")),
+}
 
 
 def main() -> None:
     inputs = parser(__doc__).parse_args().inputs
     model = Pretrained(ResNet2B(), inputs / "data/models/resnet2b_adv.pt")
-    test, rows = robustnas.load_data(inputs / "data/cifar10").test, []
+    arrays = np.load(inputs / "data/cifar10/test.npz")  # `load_data` would leave out its copies
+    test, rows = Split.of(arrays["images"], arrays["labels"]), []
     for count, references in ((1_000, ON_1000_IMAGES), (100, ON_100_IMAGES)):
         accuracy = robustnas.evaluate(model, *test.subset(slice(count)).tensors(), list(references)).accuracy
         rows += [
