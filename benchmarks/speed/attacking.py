@@ -15,6 +15,7 @@ from benchmarks.speed.meters import Bench, Rows, medians, row
 from robustnas.models.architectures import resolve_arch
 from robustnas.presets import sized_recipe
 from robustnas.spaces.base import SPACES, Skeleton
+from robustnas.strategies.domain import Constraints, Domain
 from robustnas.training.supernets import fit_supernet
 from tests.oracles.attacks import twelve_evaluations
 from tests.oracles.resnets import Pretrained, ResNet2B, ResNet20
@@ -34,7 +35,8 @@ def suite(bench: Bench) -> Rows:
     data, device = bench.data, bench.device
     recipe, skeleton = sized_recipe("supernet:lr=0.1:clip=5", data, 2_000), Skeleton(cells=8, channels=16)
     with tempfile.TemporaryDirectory() as folder:
-        supernet = fit_supernet(Path(folder, "s"), SPACES.create("darts"), skeleton, data, recipe, 0, device)
+        domain = Domain(SPACES.create("darts"), skeleton, Constraints())
+        supernet = fit_supernet(Path(folder, "s"), domain, data, recipe, 0, device)
     path = supernet.to(device).extract(
         resolve_arch("darts_v2"), data.train.sample(128, 0).tensors(device)[:1]
     )

@@ -47,6 +47,7 @@ def calls(files, data, trained):
         "run": [
             run | search | {"method": "proxy", "budget": 2, "recipe": BRIEF},
             run | {"method": "auto", "budget": 1, "calibrate": False, "tradeoff": "none"},
+            run | {"method": "es-crna-me", "calibrate": False},
         ],
         "search": [search | {"evaluator": name} for name in ("proxy", "supernet", "train", len)]
         + [search | {"table": files / "table.csv", "target": "acc"}],
@@ -117,6 +118,7 @@ def other_values(files, trained):
         "attack": "mi-linf",
         "sample": 5,
         "rows": "design",
+        "front": "90000",
         "sweep": "batch=2",
         "model": f"{files}/net.py:other",
         "models": [trained, trained],

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from robustnas.commands import groups
 from robustnas.commands.options import command, option
@@ -15,11 +15,7 @@ if TYPE_CHECKING:
     from robustnas.attacks.base import Attack
     from robustnas.attacks.suites import AttackList
     from robustnas.core.registry import Spec
-    from robustnas.pipelines.base import Method
-    from robustnas.pipelines.catalogue import MethodDefaults
     from robustnas.pipelines.run import RunResult
-    from robustnas.presets import Preset
-    from robustnas.strategies.domain import Constraints
     from robustnas.training.recipes import Recipe
 
 
@@ -44,6 +40,7 @@ class RunOptions(
     examples = (
         "--data photos --minutes 2 --max-params 64000 --out runs/photos",
         "--data photos --minutes 10 --baseline",
+        "--method es-crna-me --data photos --minutes 5 --max-macs 4000000 --front 1000000,250000",
         "--method zcp --data cifar10 --preset paper",
     )
 
@@ -65,6 +62,19 @@ class RunOptions(
     budget: int | None = option(
         "Architectures to measure. For auto, trials of the search: 1 turns it off, and there are up to 7.",
         default=None,
+    )
+    front: str | Sequence[int] | None = option(
+        "For es-crna-me: limits on MACs, with commas between, for each of which it also delivers a model.",
+        default=None,
+        resume="resolved",
+        shown_default="four halvings of the limit",
+        metavar="LIMITS",
+        panel=groups.LIMITS,
+    )
+    evaluator: Spec | None = option(
+        "Replaces the method's own, and has the defaults that it has in `search`.",
+        default=None,
+        resume="resolved",
     )
     suite: str | None = option("Further attacks, by the name of a suite such as whitebox.", default=None)
     attacks: AttackList | None = option(
@@ -100,6 +110,7 @@ def run(options: RunOptions) -> RunResult:
         >>> result.accuracy["pgd-linf"], robustnas.export(result, "model.onnx")
     """
     from robustnas.attacks.suites import choose_attacks
+    from robustnas.commands import run_methods
     from robustnas.pipelines.base import Task
     from robustnas.pipelines.catalogue import METHODS
     from robustnas.pipelines.run import run_method
@@ -107,14 +118,19 @@ def run(options: RunOptions) -> RunResult:
 
     started, name, preset = time.monotonic(), _method_name(options), choose_preset(options.preset)
     defaults, resources = METHODS[name], options.resources()
-    usual_recipe = "rapid" if name == "auto" else defaults.recipes.get(options.preset.lower(), preset.recipe)
+    is_planned = name == "auto" or run_methods.is_once_for_all(name, options)
+    if options.front is not None and (name == "auto" or not is_planned):
+        raise UsageError("--front is for --method es-crna-me, in its own space.")
+    usual_recipe = "rapid" if is_planned else defaults.recipes.get(options.preset.lower(), preset.recipe)
     recipe = options.parsed_recipe(usual_recipe, threats=options.threat_names())
     suite_name = options.suite or defaults.suite
     suite = choose_attacks(None, suite_name, eps=options.suite_radius(recipe)) if suite_name else {}
     if name == "auto":
-        method, constraints, settings = _auto(options, preset, started)
+        method, constraints, settings = run_methods.parse_auto(options, preset, started)
+    elif is_planned:
+        method, constraints, settings = run_methods.parse_once_for_all(options, preset, started)
     else:
-        method, constraints, settings = _search_then_train(options, defaults, preset)
+        method, constraints, settings = run_methods.parse_search_then_train(options, defaults, preset, recipe)
     settings |= vars(constraints) | options.values(groups.ImageCount, groups.NetworkSize)
     attacks = _attacks(options, recipe)
     tradeoff, calibrate = _radii(options, recipe), options.calibrates(recipe)
@@ -123,7 +139,7 @@ def run(options: RunOptions) -> RunResult:
         **settings, method=name, suite=suite_name, preset=options.preset, budget=options.budget
     )
     dataset = options.dataset(output)
-    if name != "auto" and options.recipe is None:
+    if not is_planned and options.recipe is None:
         recipe = sized_recipe(recipe, dataset, preset.work, options.epochs)
     images = options.images or preset.test_images
     task = Task(
@@ -177,74 +193,3 @@ def _radii(options: RunOptions, recipe: Recipe) -> tuple[float, ...]:
     if given and not can_tune:
         raise UsageError(f"--tradeoff needs a recipe that trains against l∞ alone, not {recipe.objective}.")
     return tuple(sorted({PgdLinf.checked({"eps": each}, "--tradeoff").eps for each in given}))
-
-
-def _auto(
-    options: RunOptions, preset: Preset, started: float
-) -> tuple[Method, Constraints, dict[str, object]]:
-    from robustnas.pipelines.auto.procedure import Auto
-
-    names = ("space", "proxy", "strategy", "skips", "cells", "channels", "refine")
-    flags = [f"--{name}" for name in names if getattr(options, name) is not None]
-    if flags or options.preset.lower() == "paper":
-        raise UsageError(
-            f"{next(iter(flags), '--preset paper')} does not apply to the method auto, which is the default. "
-            "Add --method proxy, zcp or es-crna-me, or leave it out."
-        )
-    if options.minutes is not None and options.epochs is not None:
-        raise UsageError("--minutes and --epochs both set the length of the training. Give one.")
-    own_length = options.minutes is None and (options.epochs or options.recipe) is not None
-    work = None if own_length or options.minutes else preset.auto_work
-    method = Auto(options.minutes, work, options.budget, options.images is None, started)
-    return method, options.constraints(), {"own_length": own_length}
-
-
-def _search_then_train(
-    options: RunOptions, defaults: MethodDefaults, preset: Preset
-) -> tuple[Method, Constraints, dict[str, object]]:
-    from robustnas.commands.search_components import parse_search
-    from robustnas.commands.search_options import SearchOptions
-    from robustnas.core.progress import log
-    from robustnas.pipelines.search_then_train import SearchThenTrain
-    from robustnas.proxies.base import PROXIES
-    from robustnas.spaces.base import SPACES
-
-    if options.minutes is not None:
-        raise UsageError(
-            f"Only the method auto can plan for --minutes, and this is {options.method}. Leave out --method, "
-            "or set the length with --budget and --epochs."
-        )
-    space, proxy = _narrowed(options, defaults, preset), options.proxy or defaults.proxy
-    limits = options.values(groups.Limits)
-    if options.skips is None and proxy is not None and SPACES.create(space).has_skips:
-        limits["skips"] = defaults.skips.get(PROXIES.name(proxy).lower())
-        if limits["skips"] is not None:
-            log.info("As in its paper, this proxy ranks only cells with --skips %d", limits["skips"])
-    components: dict[str, Any] = {
-        "evaluator": defaults.evaluator,
-        "strategy": options.strategy or defaults.strategy,
-        "proxy": proxy,
-        "space": space,
-        "top": max(10, options.refine or 0),
-    }
-    search = parse_search(
-        SearchOptions(**components, **limits, preset=options.preset, budget=options.budget, seed=options.seed)
-    )
-    return SearchThenTrain(search, options.size(), options.refine or 1), search.constraints, components
-
-
-def _narrowed(options: RunOptions, defaults: MethodDefaults, preset: Preset) -> Spec:
-    """The space with the preset's settings, unless it was given some of its own."""
-    from robustnas.commands.search_components import space_name
-    from robustnas.spaces.base import SPACES
-
-    space = options.space or defaults.space
-    narrower = dict(preset.spaces.get(space_name(space), {}))
-    is_limited = any(
-        each is not None for each in (options.max_params, options.max_macs, options.max_latency_ms)
-    )
-    if is_limited and space_name(space) == "residual" and defaults.evaluator != "supernet":
-        narrower.pop("widths", None)  # the limits set them
-    if SPACES.parse(space)[1] or not narrower:
-        return space
-    return ":".join([SPACES.spec(space), *(f"{key}={value}" for key, value in narrower.items())])

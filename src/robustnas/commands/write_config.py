@@ -15,7 +15,7 @@ from robustnas.commands.options import Option, Options, declared
 from robustnas.core.files import jsonable, write_atomically
 from robustnas.core.plugin_files import LOADED
 from robustnas.core.registry import fold_name, plugins, registry_of
-from robustnas.core.settings import Settings
+from robustnas.core.settings import Settings, typed_value
 from robustnas.data.dataset import Dataset
 from robustnas.runs.folder import CONFIG, RECIPE
 
@@ -114,10 +114,13 @@ class _Writer:
         nested = {key: item for key, item in value.stated().items() if item is not None and key != "function"}
         if each.name != "evaluator" or not type(value).__module__.startswith("robustnas."):
             return registry.spec(value)
-        for key, item in nested.items():  # a built-in evaluator's settings are flags too
-            flag = next(option for option in declared(self._options) if option.name == key)
-            self._implied[key_of(flag)] = self._plain(flag, item)
-        return registry.name(value)
+        flags, others = {option.name: option for option in declared(self._options)}, []
+        for key, item in nested.items():  # most settings of a built-in evaluator are flags too
+            if key in flags and "table" in flags:
+                self._implied[key_of(flags[key])] = self._plain(flags[key], item)
+            else:
+                others.append(f"{key}={typed_value(item)}")
+        return ":".join([registry.name(value), *others])
 
     def _object(self, each: Option, value: Any) -> str:
         """A loaded data set or an earlier result is named by where it came from."""

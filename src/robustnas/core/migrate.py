@@ -59,12 +59,12 @@ def manifest(stored: Json) -> Json:
     for name, attack in settings.get("attacks", ()):
         if _without_grid(name) != name:
             attack["grid"] = 0
+    if settings.get("strategy") is not None:
+        settings["strategy"] = _as_it_was(settings["strategy"], started_in)
     if started_in == "1":
         upgraded["unrecorded"] += _UNRECORDED_IN_FORMAT_1
         if _ignored_threats(upgraded):
             upgraded["unrecorded"].append("recipe.threats")
-        if "strategy" in settings:
-            settings["strategy"] = _without_warm_start(settings["strategy"])
     return upgraded
 
 
@@ -78,15 +78,17 @@ def _ignored_threats(folder: Json) -> bool:
     return folder["kind"] == "train" and "multi" not in folder["settings"].get("recipe", {}).values()
 
 
-def _without_warm_start(strategy: Any) -> Any:
-    """In format 1, `bayes` started cold by default. `strategy` is typed, stored or an object."""
+def _as_it_was(strategy: Any, started_in: str) -> Any:
+    """With the later settings of a strategy turned off. `strategy` is typed, stored or an object."""
+    later = {"es-crna-me": "joint"} | ({"bayes": "warm"} if started_in == "1" else {})
     if isinstance(strategy, str):
-        is_bayes = strategy.partition(":")[0].strip().lower() == "bayes"
-        return f"{strategy}:warm=false" if is_bayes and "warm=" not in strategy else strategy
+        key = later.get(strategy.partition(":")[0].strip().lower().replace("_", "-"))
+        return f"{strategy}:{key}=false" if key and f"{key}=" not in strategy else strategy
     if isinstance(strategy, list):
         name, settings = strategy
-        return [name, {"warm": False} | settings] if name.lower() == "bayes" else strategy
-    return strategy.model_copy(update={"warm": False}) if hasattr(strategy, "warm") else strategy
+        return [name, {later[name.lower()]: False} | settings] if name.lower() in later else strategy
+    changes = {key: False for key in later.values() if hasattr(strategy, key)}
+    return strategy.model_copy(update=changes) if changes else strategy
 
 
 def options(folder: Json, given: Json) -> Json:
@@ -98,6 +100,11 @@ def options(folder: Json, given: Json) -> Json:
         changes["method"] = "proxy"
     if kind == "search" and given.get("strategy") is None:
         changes["strategy"] = "random"
+    if kind == "run" and settings.get("method") == "es-crna-me":
+        usual = {"space": "darts", "evaluator": "supernet", "strategy": "es-crna-me"}
+        changes |= {key: value for key, value in usual.items() if given.get(key) is None}
+    if (strategy := (given | changes).get("strategy")) is not None:
+        changes["strategy"] = _as_it_was(strategy, folder[_STARTED_IN])
     if kind == "correlate":
         changes |= {"rows": given.get("rows") or "all", "data": given.get("data", "fashion-mini")}
     if kind in ("run", "train") and given.get("calibrate") is None:
@@ -149,8 +156,6 @@ def _stored_attacks(folder: Json, given: Json) -> Json:
 
 def _options_of_format_1(folder: Json, given: Json) -> Json:
     kind, changes = folder["kind"], dict[str, Any]()
-    if given.get("strategy") is not None:
-        changes["strategy"] = _without_warm_start(given["strategy"])
     if _ignored_threats(folder):
         changes["threats"] = None
     # --cells and --channels also resized the networks of earlier searches.

@@ -1,7 +1,7 @@
 """What an evaluator is: the settings of one way to measure candidates."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Annotated, Any, ClassVar
 
@@ -21,6 +21,7 @@ from robustnas.networks.network import Network
 from robustnas.presets import Preset, at_most
 from robustnas.spaces.base import Skeleton, Space
 from robustnas.spaces.catalogue import arch_key, build_network
+from robustnas.strategies.domain import Constraints
 
 Images = Annotated[int, Field(ge=1, le=limits.IMAGES)]
 
@@ -55,6 +56,7 @@ class Context:
     seed: int
     portable: bool = False
     """Whether candidates are measured on machines that cannot see this one's disk."""
+    constraints: Constraints = field(default_factory=Constraints)
 
     @property
     def trial_skeleton(self) -> Skeleton:

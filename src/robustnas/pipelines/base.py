@@ -36,6 +36,16 @@ class Task:
 
 
 @dataclass(frozen=True)
+class Smaller:
+    """A further model to train, in `folder`."""
+
+    spec: ModelSpec
+    recipe: Recipe
+    seconds: float | None
+    folder: Path
+
+
+@dataclass(frozen=True)
 class Choice:
     """The network to train, how to train it, and how it was chosen."""
 
@@ -46,6 +56,9 @@ class Choice:
     reason: str
     refinement: list[list[Candidate]] = field(default_factory=list)
     plan: Plan | None = None
+    smaller: list[Smaller] = field(default_factory=list)
+    earlier_images: int = 0
+    """That the starting weights were trained on, in this run."""
 
 
 class Method(abc.ABC):

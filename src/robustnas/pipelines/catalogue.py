@@ -38,7 +38,7 @@ METHODS = {
         skips=_ZCP_SKIPS,
     ),
     "es-crna-me": MethodDefaults(
-        "The ES-CRNA-ME paper: surrogate-guided evolution on a supernet, under twelve merged evaluations.",
+        "One robust supernet, searched by surrogate-guided evolution, which yields models of several sizes.",
         evaluator="supernet",
         strategy="es-crna-me",
         recipes={"paper": "standard"},

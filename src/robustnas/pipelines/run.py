@@ -22,6 +22,7 @@ from robustnas.pipelines.base import Choice, Method, Task
 from robustnas.pipelines.baseline import Baseline, train_baseline
 from robustnas.pipelines.errors import error_table
 from robustnas.pipelines.final_attacks import curve_attacks
+from robustnas.pipelines.front import SizedModel, tune_front
 from robustnas.pipelines.report import write_report
 from robustnas.pipelines.tradeoff import TunedModel, draw_radii, tune_to_radii
 from robustnas.pipelines.train import TrainResult, train_in_folder
@@ -73,6 +74,8 @@ class RunResult(Result):
     data: dict[str, str] = field(default_factory=dict)
     tradeoff: list[TunedModel] = field(default_factory=list)
     """The model tuned to other radii, from the smallest."""
+    front: list[SizedModel] = field(default_factory=list)
+    """For es-crna-me: this model and the smaller ones from its supernet, from the largest."""
     errors: Path | None = None
     """The table of the test images that are misclassified, clean or attacked."""
     baseline: Baseline | None = None
@@ -98,7 +101,9 @@ def run_method(name: str, method: Method, task: Task, output: Output) -> RunResu
             seconds=choice.plan.training_seconds if choice.plan else None,
             calibrate=task.calibrate,
         )
+        trained = replace(trained, images_seen=trained.images_seen + choice.earlier_images)
         _deliver(trained.model, out)
+        front = tune_front(task, choice, trained, out / MODEL)
         tradeoff = tune_to_radii(task, trained, choice.recipe, out)
         with task.resources.here() as device:
             curve, suite = _attack_further(task, choice, out, device)
@@ -131,6 +136,7 @@ def run_method(name: str, method: Method, task: Task, output: Output) -> RunResu
             images_seen=trained.images_seen,
             data=trained.data,
             tradeoff=tradeoff,
+            front=front,
             errors=out / ERRORS,
             baseline=train_baseline(task, choice, trained, out) if task.has_baseline else None,
         )

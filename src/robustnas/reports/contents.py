@@ -10,6 +10,7 @@ from robustnas.reports.candidates import analysis_sections, refinement_sections,
 from robustnas.reports.classes import class_sections
 from robustnas.reports.comparison import comparison_sections
 from robustnas.reports.diagrams import architecture_sections
+from robustnas.reports.front import front_sections
 from robustnas.reports.headline import accuracy_headlines, network_headlines
 from robustnas.reports.merging import merging_sections
 from robustnas.reports.proxies import correlation_sections, score_sections
@@ -105,7 +106,7 @@ class Contents:
         if self.evaluation:
             splits = self.result.get("class_counts") if self.kind == "run" else None
             sections += accuracy_sections(self.evaluation, self.result) + baseline_sections(self.result)
-            sections += tradeoff_sections(self.result, self._png(RADII))
+            sections += front_sections(self.result) + tradeoff_sections(self.result, self._png(RADII))
             sections += class_sections(self.evaluation, splits)
         if examples := self._png(EXAMPLES):
             caption = "Under each image is the predicted class. A cross marks a wrong prediction."
@@ -116,7 +117,7 @@ class Contents:
         return path.read_bytes() if self.folder and (path := self.folder.path / name).exists() else b""
 
     def _search(self) -> list[Section]:
-        if self.result.get("plan") or not (search := self.stage("search")):  # a plan shows its own race
+        if self.result.get("method") == "auto" or not (search := self.stage("search")):  # its plan shows it
             return []
         record = read_search(search.folder) if search.folder else None
         settings = search.folder.settings if search.folder else None

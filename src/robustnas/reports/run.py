@@ -98,6 +98,6 @@ def baseline_sections(run: Json) -> list[Section]:
 
 def choice_sections(run: Json) -> list[Section]:
     text = [run["choice"]] if run.get("choice") else []
-    if run.get("plan"):
+    if run.get("method") == "auto":
         return [Section("How it was chosen", [*text, " ".join(_plan_text(run))], [_race_table(run)])]
     return [Section("How it was chosen", text)]

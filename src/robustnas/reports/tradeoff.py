@@ -1,5 +1,6 @@
 """Clean and robust accuracy against the radius that a model was trained for."""
 
+import math
 from collections.abc import Sequence
 from functools import partial
 from typing import TYPE_CHECKING
@@ -32,14 +33,18 @@ def _models(run: Json) -> list[Json]:
     )
 
 
-def _plot(models: Sequence[Json], chance: float) -> "Figure":
-    figure, axes = new_axes("l∞ radius ε of training and attack, in 1/255", "Accuracy (%)")
+def accuracy_headings(run: Json) -> dict[str, str]:
+    """By key. Balanced accuracies are shown where the classes are uneven."""
+    return dict(list(_FIGURES.items())[: 4 if has_uneven_classes(run["evaluation"]) else 2])
+
+
+def accuracy_plot(label: str, positions: Sequence[float], models: Sequence[Json], chance: float) -> "Figure":
+    figure, axes = new_axes(label, "Accuracy (%)")
     for key, colour in (("clean", BLUE), ("robust", ORANGE)):
-        known = [each for each in models if each[key] is not None]
-        radii, values = [255 * each["eps"] for each in known], [100 * each[key] for each in known]
-        axes.plot(radii, values, "o-", color=colour, label=_FIGURES[key])
+        values = [math.nan if each[key] is None else 100 * each[key] for each in models]
+        axes.plot(positions, values, "o-", color=colour, label=_FIGURES[key])
     axes.axhline(100 * chance, color=GREY, linestyle=":", label="Chance")
-    axes.set(ylim=(-2, 102), xticks=[255 * each["eps"] for each in models])
+    axes.set(ylim=(-2, 102), xticks=positions)
     legend_above(figure)
     return figure
 
@@ -47,7 +52,7 @@ def _plot(models: Sequence[Json], chance: float) -> "Figure":
 def tradeoff_sections(run: Json, examples: bytes) -> list[Section]:
     if not run.get("tradeoff"):
         return []
-    models, keys = _models(run), list(_FIGURES)[: 4 if has_uneven_classes(run["evaluation"]) else 2]
+    models, keys = _models(run), accuracy_headings(run)
     rows: list[list[Cell]] = [
         [eps_text(each["eps"]) if each["eps"] else "0", *(each[key] for key in keys), each["model"]]
         for each in models
@@ -59,7 +64,8 @@ def tradeoff_sections(run: Json, examples: bytes) -> list[Section]:
     )
     caption = "The images show each radius, with that model's predictions. A cross marks a wrong one."
     table = Table([Column("Radius"), *(percentages(_FIGURES[key]) for key in keys), Column("Model")], rows)
-    figures = {"tradeoff": partial(_plot, models, run["evaluation"]["chance"])}
+    label, radii = "l∞ radius ε of training and attack, in 1/255", [255 * each["eps"] for each in models]
+    figures = {"tradeoff": partial(accuracy_plot, label, radii, models, run["evaluation"]["chance"])}
     return [
         Section(
             "Accuracy against radius", [text], [table], figures, [caption] if examples else [], png=examples

@@ -82,6 +82,12 @@ def _tradeoff(run: Json) -> list[Headline]:
     return [Headline("Other radii", "", figures[:3])] if figures else []
 
 
+def _sizes(run: Json) -> list[Headline]:
+    smaller = [each for each in run.get("front", ())[1:] if each["robust"] is not None]
+    figures = [f"{each['robust']:.1%} robust at {each['macs']:,} MACs" for each in smaller]
+    return [Headline("Other sizes", "", figures[:: max(1, len(figures) - 1)])] if figures else []
+
+
 def _comparisons(run: Json) -> list[Headline]:
     headlines = [Headline("Search", "", [run["choice"]])] if run.get("choice") else []
     if suite := run.get("suite"):
@@ -105,6 +111,7 @@ def verdict(run: Json) -> list[Headline]:
     return [
         *accuracy_headlines(evaluation)[:3],
         *_weakest_class(evaluation),
+        *_sizes(run),
         *_tradeoff(run),
         *_comparisons(run),
         sized,

@@ -48,6 +48,8 @@ class Search:
     seed: int
     top: int
     prune: bool
+    candidates: tuple[str, ...] = ()
+    """If given, only these are searched, and the first is known to be good."""
 
     def check_size(self, size: Size, skeleton: Skeleton) -> None:
         """Refuse cells or channels that do not change this space's networks."""
@@ -58,7 +60,14 @@ class Search:
         """`skeleton` is the size of the final network, to which the limits apply."""
         space = with_settings_in_text(self.space, skeleton)
         context = Context(
-            space, self.space_name, skeleton, dataset, self.preset, self.seed, bool(resources.ray)
+            space,
+            self.space_name,
+            skeleton,
+            dataset,
+            self.preset,
+            self.seed,
+            bool(resources.ray),
+            self.constraints,
         )
         setup = self.evaluator.setup(context)
         settings = {
@@ -83,12 +92,15 @@ class Search:
         device = choose_device(None if resources.ray and resources.device != "cpu" else resources.device)
         warn(*device_warnings(device))
         meter = LatencyMeter(folder.path)
-        domain = Domain(context.space, context.skeleton, self.constraints, setup.members, meter)
+        domain = Domain(
+            context.space, context.skeleton, self.constraints, self.candidates or setup.members, meter
+        )
         domain.check_possible()
         measurer = setup.make(folder.path, device)
         prior = self.warm_start and _prior(*self.warm_start, context, folder.path, resources)
         rng = derive_rng(self.seed, "strategy")
         problem = Problem(domain, self.budget, rng, measurer.evaluations, measurer.has_low_fidelity, prior)
+        problem.first = self.candidates[:1]
         stays_here = measurer.runs_here and resources.workers is None
         with (
             resources.pool(

@@ -146,6 +146,10 @@ class Space(Settings, abc.ABC):
             self.decode(tuple(values[turn % len(values)] for values in choices)) for turn in range(longest)
         ]
 
+    def covering_archs_within(self, fits: Callable[[str], bool]) -> list[str]:
+        """The same, for a supernet that need only hold the architectures that `fits` accepts."""
+        return self.covering_archs()
+
 
 def set_skips(
     genes: Genes, positions: range, skip: int, others: list[int], count: int, rng: np.random.Generator

@@ -93,6 +93,9 @@ class Configured(Space):
     def covering_archs(self) -> list[str]:
         return self.space.covering_archs()
 
+    def covering_archs_within(self, fits: Callable[[str], bool]) -> list[str]:
+        return self.space.covering_archs_within(fits)
+
     def _bare(self, arch: str) -> str:
         return (arch.rpartition(_SEPARATOR)[0] or arch).strip()
 

@@ -212,6 +212,33 @@ class ResidualNets(Space):
                 archs.append(self.decode(tuple(changed.get(*gene) for gene in enumerate(largest))))
         return archs
 
+    def covering_archs_within(self, fits: Callable[[str], bool]) -> list[str]:
+        designs = [Residual.parse(arch) for arch in self.covering_archs()]
+        bounds = {block: self._width_bounds(block, fits) for block in self.blocks}
+        return [
+            str(dataclasses.replace(design, block=block, widths=widths[: len(design.depths)]))
+            for design in designs
+            for block, widths in bounds.items()
+        ]
+
+    def _width_bounds(self, block: str, fits: Callable[[str], bool]) -> list[int]:
+        """For each stage, a width that no network that fits exceeds.
+
+        The cheapest way to a wide stage is to grow fastest before it, and slowest after it.
+        """
+        plain = dataclasses.replace(_design(self.smallest()), block=block)
+        bounds = []
+        for stage in range(max(self.stages)):
+            count = min(each for each in self.stages if each > stage)
+            growths = [max(self.growths)] * stage + [min(self.growths)] * (count - 1 - stage)
+            for first in sorted(self.widths):
+                widths = list(itertools.accumulate(growths, _grown, initial=first))
+                design = dataclasses.replace(plain, depths=[min(self.depths)] * count, widths=widths)
+                if not any(fits(str(dataclasses.replace(design, stem=stem))) for stem in self.stems):
+                    break
+            bounds.append(widths[stage])
+        return bounds
+
     def _genes(self, design: Residual) -> Genes:
         choices, absent = self.choices(), _MOST_STAGES - len(design.depths)
         growths = [

@@ -1,19 +1,17 @@
 """A weight-sharing supernet, of which one path runs at a time (Guo et al., 2020)."""
 
 import math
-from collections.abc import Callable, Iterable
-from functools import partial
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from robustnas.core.errors import UsageError
 from robustnas.core.isolation import seeded
-from robustnas.networks.graph import Graph, Layer, Shape
+from robustnas.networks.graph import Graph, Layer
 from robustnas.networks.native.training import NativeTraining
-from robustnas.networks.network import LayerTree, Network, StandIns
+from robustnas.networks.network import LayerTree, Network
 from robustnas.spaces.base import Skeleton, Space
 
 _MOST_SLICED = 200_000_000
@@ -23,20 +21,34 @@ class Supernet(LayerTree):
     """Its BN layers always use the batch's statistics, because running ones would blend all paths.
 
     In a space whose widths vary, a layer takes the first channels of the widest one's weights (Section 3.3).
+    Such a supernet only holds weights, and is as wide as networks within `max_params` and `max_macs` need.
     """
 
-    def __init__(self, space: Space, skeleton: Skeleton, seed: int) -> None:
+    def __init__(
+        self,
+        space: Space,
+        skeleton: Skeleton,
+        seed: int,
+        max_params: int | None = None,
+        max_macs: int | None = None,
+    ) -> None:
         super().__init__()
         self.space = space
         self.skeleton = skeleton
-        graphs = [space.shared_graph(arch, skeleton) for arch in space.covering_archs()]
+
+        def fits(arch: str) -> bool:
+            graph = space.shared_graph(arch, skeleton)
+            return graph.params <= (max_params or math.inf) and graph.macs <= (max_macs or math.inf)
+
+        covering = space.covering_archs_within(fits) if max_params or max_macs else space.covering_archs()
+        graphs = [space.shared_graph(arch, skeleton) for arch in covering]
         layers = _widest_layers(graphs)
         self.exact_weights = not space.slices_weights
         size = sum(layer.params for _, layer in layers.values())
         if space.slices_weights and size > _MOST_SLICED:
             raise UsageError(
                 f"This space's supernet would have {size:,} parameters, over the limit of {_MOST_SLICED:,}. "
-                "Narrow the space, as in --space residual:widths=16+24+32:depths=1+2."
+                "Give --max-params, or narrow the space, as in --space residual:widths=16+24+32:depths=1+2."
             )
         with seeded(seed):
             for name, (graph, layer) in layers.items():
@@ -56,26 +68,23 @@ class Supernet(LayerTree):
                 break
 
     def forward(self, images: Tensor) -> Tensor:
-        graph = self.graph
-        stand_ins = None if self.exact_weights else self._sliced_layers()
-        return self.run(graph, graph.training_steps, images, stand_ins)[graph.output]
-
-    def _sliced_layers(self) -> StandIns:
-        return {
-            index: _sliced(self.module_at(layer.name), layer, self.graph.input_shapes(layer)[0])
-            for index, layer in enumerate(self.graph.layers)
-            if layer.name
-        }
+        return self.run(self.graph, self.graph.training_steps, images)[self.graph.output]
 
     @torch.no_grad()
-    def extract(self, arch: str, calibration: Iterable[Tensor]) -> Network:
-        """A separate network with the path's weights, and BN statistics averaged over `calibration`."""
+    def network_for(self, arch: str) -> Network:
+        """A separate network with a copy of the path's weights, under the supernet's names."""
         with seeded(0):
             network = Network(self.space.shared_graph(arch, self.skeleton))
         network.to(next(self.parameters()).device).use_channels_last()
         for name, parameter in network.named_parameters():
-            parameter.copy_(self.get_parameter(name)[tuple(map(slice, parameter.shape))])
+            parameter.copy_(leading(self.get_parameter(name), parameter.shape))
         network.mean, network.std = self.mean, self.std
+        return network
+
+    @torch.no_grad()
+    def extract(self, arch: str, calibration: Iterable[Tensor]) -> Network:
+        """`network_for`, with BN statistics averaged over `calibration`."""
+        network = self.network_for(arch)
         for module in network.modules():
             if isinstance(module, nn.BatchNorm2d):
                 module.momentum = None
@@ -96,19 +105,6 @@ def _widest_layers(graphs: list[Graph]) -> dict[str, tuple[Graph, Layer]]:
     return widest
 
 
-def _sliced(module: nn.Module, layer: Layer, source: Shape) -> Callable[[Tensor], Tensor]:
-    """`module`, cut to the channels of `layer` and of its input."""
-    if not isinstance(module, nn.Conv2d | nn.Linear | nn.BatchNorm2d):
-        return module
-    channels = layer.shape[0]
-    bias = None if module.bias is None else module.bias[:channels]
-    if isinstance(module, nn.BatchNorm2d):
-        weight = module.weight[:channels] if module.affine else None
-        return partial(
-            F.batch_norm, running_mean=None, running_var=None, weight=weight, bias=bias, training=True
-        )
-    if isinstance(module, nn.Linear):
-        return partial(F.linear, weight=module.weight[:channels, : math.prod(source)], bias=bias)
-    window = {"stride": module.stride, "padding": module.padding, "dilation": module.dilation}
-    weight = module.weight[:channels, : source[0] // layer.groups]
-    return partial(F.conv2d, weight=weight, bias=bias, groups=layer.groups, **window)
+def leading(tensor: Tensor, shape: Sequence[int]) -> Tensor:
+    """A view of the first entries along every axis."""
+    return tensor[tuple(map(slice, shape))]

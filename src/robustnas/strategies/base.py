@@ -30,6 +30,8 @@ class Problem:
     """A proxy's scores, with -inf for failures, to warm-start from."""
     findings: dict[str, Any] = field(default_factory=dict)
     """Whatever the strategy wants in the result, as JSON data."""
+    first: tuple[str, ...] = ()
+    """Allowed architectures that are known to be good. A strategy may start from them."""
 
 
 class Strategy(Settings, abc.ABC):

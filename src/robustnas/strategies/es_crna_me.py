@@ -41,6 +41,8 @@ class EsCrnaMe(Strategy):
     threshold: Share = 0.7
     fitted: bool = True
     """Whether the coefficients come from a regression, or from the ratios of Eq. 15."""
+    joint: bool = True
+    """Whether the surrogate goes on learning from the low fidelity too, or from the archive alone."""
 
     def default_budget(self, usual: int) -> int:
         """Without the surrogate there are as many generations, and each is measured whole."""
@@ -63,17 +65,17 @@ class EsCrnaMe(Strategy):
                         "merged": fmean(outcome.passes for outcome in merged),
                     }
                 low += merged
-            surrogate.fit(low, _FIRST_FIT)
+            surrogate.fit([low], _FIRST_FIT)
         size = min(self.population, max(2, problem.budget // 2))
-        archived: set[str] = set()
-        population = domain.sample(size, rng, archived)
+        archived = set(map(domain.space.key, problem.first))
+        population = [*problem.first, *domain.sample(size - len(archived), rng, archived)]
         archive = yield [Request(arch, "full", weights) for arch in population]
         while len(archived) < problem.budget:
             if surrogate is None:
                 parents = [outcome.arch for outcome in best_first(archive)[:size]]
                 chosen = domain.offspring(parents, size, rng, archived)
             else:
-                surrogate.fit(archive, _FINE_TUNING)
+                surrogate.fit([archive, low] if self.joint and low else [archive], _FINE_TUNING)
                 population, chosen = self._generation(problem, surrogate, population, archived)
             outcomes = yield [Request(arch, "full", weights) for arch in chosen]
             archive = archive + outcomes

@@ -49,43 +49,65 @@ class Learner:
         )
         self._passes = training_passes(network, example, low_precision)
         self.path = self._passes.path
-        self._model = ranks.wrap(self._passes.model, uses_all_weights=isinstance(network, Network))
+        self.model = ranks.wrap(self._passes.model, uses_all_weights=isinstance(network, Network))
         self.ema = copy.deepcopy(network) if recipe.averaging else network
         """The weights that are validated and delivered: a moving average, or `network` itself."""
         self._averaged = list(self.ema.state_dict().values()), list(network.state_dict().values())
-        self._optimiser = Optimiser(network, recipe)
+        self.optimiser = Optimiser(network, recipe)
         self.scaler = torch.amp.GradScaler("cuda", enabled=self._passes.needs_loss_scaling)
 
     def step(self, images: Tensor, labels: Tensor, done: float, number: int) -> Tensor:
         """Take step `number`, at the share `done` of the schedule. The loss does not wait for the device."""
-        recipe = self._recipe
         if self._classes:
-            images, labels = cut_and_mix(images, labels, float(recipe.cutmix), self._classes)
-        attacked = images
-        if self.objective.attacks:
-            with self._passes.frozen() as classifier:
-                attacked = self.objective.attacked(classifier, images, labels, done)
+            images, labels = cut_and_mix(images, labels, float(self._recipe.cutmix), self._classes)
+        loss = self._train(images, labels, done)
+        if self.ema is not self.network:
+            self._average(min(self._recipe.averaging, (1 + number) / (10 + number)))
+        return loss
+
+    def _train(self, images: Tensor, labels: Tensor, done: float) -> Tensor:
+        return self.learn(images, self.attacked(images, labels, done), labels, done)
+
+    def attacked(self, images: Tensor, labels: Tensor, done: float) -> Tensor:
+        if not self.objective.attacks:
+            return images
+        with self._passes.frozen() as classifier:
+            return self.objective.attacked(classifier, images, labels, done)
+
+    def learn(self, images: Tensor, attacked: Tensor, labels: Tensor, done: float) -> Tensor:
+        """One step of the optimiser."""
+        recipe = self._recipe
         perturbs = recipe.awp > 0 and done >= recipe.awp_start
         with (
             self._perturbed_weights(images, attacked, labels, done) if perturbs else contextlib.nullcontext()
         ):
             loss = self._backward(images, attacked, labels, done)
         if recipe.clip:
-            self.scaler.unscale_(self._optimiser)
+            self.scaler.unscale_(self.optimiser)
             nn.utils.clip_grad_norm_(
                 self.network.parameters(), recipe.clip, foreach=self._backend.fuses_lists
             )
-        self._optimiser.set_rate(recipe.learning_rate(done))
-        self.scaler.step(self._optimiser)
+        self.optimiser.set_rate(recipe.learning_rate(done))
+        self.scaler.step(self.optimiser)
         self.scaler.update()
-        if self.ema is not self.network:
-            self._average(min(recipe.averaging, (1 + number) / (10 + number)))
         return loss.detach()
 
-    def pace_statistics(self, number: int, total: int) -> None:
-        """At BN's usual momentum, a training of few steps would end with its first statistics."""
+    def validated(self) -> nn.Module:
+        return self.ema
+
+    def prepare(self, number: int, total: int) -> None:
+        """Before each step. At BN's usual momentum, a short training would end with its first statistics."""
         for norm, usual in self._norms.items():
             norm.momentum = min(max(usual, 1 / (number + 1), 30 / total), 1.0)
+
+    @torch.no_grad()
+    def ensure_statistics(self, images: Tensor) -> None:
+        """If BN has seen no batch yet, give it the statistics of this one."""
+        if self._norms and not next(iter(self._norms)).num_batches_tracked:
+            self.prepare(0, 1)
+            self.model(images)
+            for norm, usual in self._norms.items():
+                norm.momentum = usual
 
     def strengthen(self, steps: int) -> None:
         """From now on, train against PGD of that many steps."""
@@ -94,7 +116,7 @@ class Learner:
     def go_back_to(self, state: State) -> None:
         self.network.load_state_dict(state)
         self.ema.load_state_dict(state)
-        self._optimiser.restore({})
+        self.optimiser.restore({})
 
     def finish(self, state: State) -> None:
         for norm, usual in self._norms.items():
@@ -110,7 +132,7 @@ class Learner:
     def tensors(self) -> State:
         sections = {
             "network": self.network.state_dict(),
-            "momentum": self._optimiser.momenta(),
+            "momentum": self.optimiser.momenta(),
             "average": {} if self.ema is self.network else self.ema.state_dict(),
         }
         # Copies, because a file cannot hold two names for one tensor, as tied weights are.
@@ -128,11 +150,11 @@ class Learner:
         self.network.load_state_dict(section(tensors, "network"))
         if self.ema is not self.network:
             self.ema.load_state_dict(section(tensors, "average"))
-        self._optimiser.restore(section(tensors, "momentum"))
+        self.optimiser.restore(section(tensors, "momentum"))
 
     def _backward(self, images: Tensor, attacked: Tensor, labels: Tensor, done: float) -> Tensor:
-        loss = self.objective.loss(self._model, images, attacked, labels, self._auxiliary, done)
-        self._optimiser.zero_grad()
+        loss = self.objective.loss(self.model, images, attacked, labels, self._auxiliary, done)
+        self.optimiser.zero_grad()
         self.scaler.scale(loss).backward()
         return loss
 
@@ -177,6 +199,8 @@ class Learner:
 
 
 def _count_outputs(network: nn.Module, example: Tensor) -> int:
+    if isinstance(network, LayerTree):
+        return network.graph.layers[network.graph.output].shape[0]
     with evaluating(network), seeded(0, example.device), torch.no_grad():
         return int(network(example[:2]).shape[1])
 

@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -15,7 +16,7 @@ from robustnas.core.errors import MeasurementError
 from robustnas.core.files import jsonable
 from robustnas.core.isolation import seeded
 from robustnas.core.progress import log, progress
-from robustnas.core.seeds import derive_rng, derive_seed, digest
+from robustnas.core.seeds import derive_seed, digest
 from robustnas.data.dataset import Split
 from robustnas.data.stores import Joined
 from robustnas.networks.network import LayerTree
@@ -73,6 +74,7 @@ class Training:
         *,
         seconds: float | None = None,
         origin: object = None,
+        learner: Callable[[Any, Recipe, Ranks, Tensor], Learner] = Learner,
     ) -> None:
         self._clock = self._saved_at = time.monotonic()
         self._recipe = recipe = resolve_auto(recipe, len(data.train), len(data.extra or ()))
@@ -81,7 +83,7 @@ class Training:
         self._identity = digest(jsonable(sources))
         self._timetable = Timetable(recipe, data.train.labels, seed, seconds, len(data.extra or ()))
         example = data.train.subset(slice(recipe.batch_size)).tensors(ranks.device)[0]
-        self._learner = Learner(network, recipe, ranks, example)
+        self._learner = learner(network, recipe, ranks, example)
         self._feeder = Feeder(data.all_images(), ranks.device)
         self._history = History()
         self._best: State = self._snapshot() if recipe.recover else {}
@@ -140,11 +142,8 @@ class Training:
         return (history.images - images_before) / max(time.monotonic() - started, 1e-6)
 
     def _step(self, images: Tensor, labels: Tensor) -> Tensor:
-        number, network = self._history.steps, self._learner.network
-        if isinstance(network, Supernet):
-            network.sample_path(derive_rng(self._seed, "path", number))
-        else:
-            self._learner.pace_statistics(number, self._timetable.planned_steps)
+        number = self._history.steps
+        self._learner.prepare(number, self._timetable.planned_steps)
         with seeded(derive_seed(self._seed, number, self._ranks.rank), images.device), torch.enable_grad():
             changed = augmented(images, self._recipe, self._data.flips)
             return self._learner.step(changed, labels, self._timetable.done(self._history, 0.5), number)
@@ -182,7 +181,7 @@ class Training:
         validator = Validator(
             self._data.validation, self._recipe, self._learner.objective.threats, self._seed
         )
-        return validator(self._learner.ema, self._ranks.device)
+        return validator(self._learner.validated(), self._ranks.device)
 
     def _snapshot(self) -> State:
         return {name: value.to("cpu", copy=True) for name, value in self._learner.ema.state_dict().items()}

@@ -1,5 +1,8 @@
-"""Trains a supernet on uniformly sampled paths, and stores it for other searches."""
+"""Trains a supernet, and stores it for other searches."""
 
+import math
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import torch
@@ -7,50 +10,77 @@ import torch
 from robustnas.core.errors import UsageError
 from robustnas.core.files import jsonable
 from robustnas.core.notices import warn
-from robustnas.core.seeds import digest
+from robustnas.core.seeds import derive_rng, digest
 from robustnas.data.dataset import Dataset
 from robustnas.networks.weights import load_strictly, read_tensor_file, write_tensor_file
 from robustnas.runs.folder import CHECKPOINT
 from robustnas.spaces.base import Skeleton, Space
 from robustnas.spaces.supernet import Supernet
+from robustnas.strategies.domain import Constraints, Domain
 from robustnas.training.batches import channel_statistics
+from robustnas.training.learner import Learner
 from robustnas.training.loop import Training, TrainingData
+from robustnas.training.paths import Paths, SliceLearner, WholeLayerLearner
 from robustnas.training.ranks import Ranks
 from robustnas.training.recipes import Recipe
+from robustnas.training.resolution import at_working_resolution
+
+_LIMITS = ("max_params", "max_macs")
 
 
 def fit_supernet(
     path: Path,
-    space: Space,
-    skeleton: Skeleton,
+    domain: Domain,
     dataset: Dataset,
     recipe: Recipe,
     seed: int,
     device: torch.device,
+    paths: Paths | None = None,
+    seconds: float | None = None,
 ) -> Supernet:
-    """Train the supernet unless `path` already holds it. Its checkpoint lies beside `path` meanwhile."""
-    checkpoint = path.with_name(CHECKPOINT)
+    """Train the supernet unless `path` already holds it. Its checkpoint lies beside `path` meanwhile.
+
+    Without `paths`, each step draws one uniformly. With them, the teacher's validation selects the epoch.
+    """
+    checkpoint, space, skeleton = path.with_name(CHECKPOINT), domain.space, domain.skeleton
     if not path.exists():
-        supernet = Supernet(space, skeleton, seed)
+        limits = _limits(domain)
+        supernet = Supernet(space, skeleton, seed, **limits)
         statistics = channel_statistics(dataset.train) if recipe.normalise else None
         if statistics:
             supernet.normalise_with(*statistics)
-        data = TrainingData(dataset.train, None, recipe.flips(dataset))
-        history = Training(supernet, data, recipe, seed, Ranks(device), checkpoint).run(
-            "Training the supernet"
+        data = TrainingData(dataset.train, dataset.validation if paths else None, recipe.flips(dataset))
+        if paths:
+            data = data.changed(at_working_resolution(supernet.network_for(paths(0)[0]), recipe)[1])
+        learner: Callable[..., Learner] = partial(WholeLayerLearner, seed=seed)
+        if space.slices_weights:
+            learner = partial(SliceLearner, paths=paths or partial(_uniform_path, domain, seed))
+        training = Training(
+            supernet, data, recipe, seed, Ranks(device), checkpoint, seconds=seconds, learner=learner
         )
+        history = training.run("Training the supernet")
         warn(*history.warnings)
-        details = {
+        details: dict[str, object] = {
             "choices": space.choices(),
             "skeleton": skeleton,
             "statistics": statistics,
-            "recipe": recipe,
+            **limits,
         }
-        details |= {"train": dataset.train.fingerprint(), "seed": seed, "epochs": history.epochs}
-        write_tensor_file(path, supernet.state_dict(), "supernet", details)
+        details |= {"recipe": recipe, "train": dataset.train.fingerprint(), "seed": seed}
+        write_tensor_file(path, supernet.state_dict(), "supernet", details | {"epochs": history.epochs})
     _check_origin(path, {"skeleton": skeleton, "recipe": recipe, "seed": seed})
     checkpoint.unlink(missing_ok=True)
-    return read_supernet(path, space, dataset)[0]
+    return read_supernet(path, space, dataset, domain.constraints)[0]
+
+
+def _limits(domain: Domain) -> dict[str, int]:
+    """Those that size the supernet."""
+    given = {name: getattr(domain.constraints, name) for name in _LIMITS}
+    return {name: value for name, value in given.items() if value and domain.space.slices_weights}
+
+
+def _uniform_path(domain: Domain, seed: int, number: int) -> list[str]:
+    return domain.sample(1, derive_rng(seed, "path", number), set())
 
 
 def _check_origin(path: Path, wanted: dict[str, object]) -> None:
@@ -64,7 +94,9 @@ def _check_origin(path: Path, wanted: dict[str, object]) -> None:
             )
 
 
-def read_supernet(path: Path, space: Space, dataset: Dataset) -> tuple[Supernet, str]:
+def read_supernet(
+    path: Path, space: Space, dataset: Dataset, constraints: Constraints | None = None
+) -> tuple[Supernet, str]:
     """The supernet, and a text that tells it from any other."""
     state, details = read_tensor_file(path, "supernet")
     if details["choices"] != jsonable(space.choices()):
@@ -73,7 +105,12 @@ def read_supernet(path: Path, space: Space, dataset: Dataset) -> tuple[Supernet,
         )
     if dataset.train.fingerprint() != details["train"]:
         raise UsageError(f"{path} was trained on other images. Give the --data that it was trained on.")
-    supernet = Supernet(space, Skeleton(**details["skeleton"]), seed=0)
+    limits = {name: details[name] for name in _LIMITS if name in details}
+    for name, value in limits.items():
+        if constraints is not None and (getattr(constraints, name) or math.inf) > value:
+            flag = "--" + name.replace("_", "-")
+            raise UsageError(f"{path} holds only the networks within {flag} {value}. Give that, or less.")
+    supernet = Supernet(space, Skeleton(**details["skeleton"]), 0, **limits)
     load_strictly(supernet, state, path)
     if details["statistics"]:
         supernet.normalise_with(*details["statistics"])

@@ -1,0 +1,1 @@
+"""The method es-crna-me on residual networks: one training that yields models of several sizes."""
