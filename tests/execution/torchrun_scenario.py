@@ -12,11 +12,11 @@ import torch.distributed as dist
 
 import robustnas
 from robustnas.core.downloads import Remote
-from robustnas.data import loading
+from robustnas.data import named
 from tests.support import CELL, TINY
 
 address, checksum, out = sys.argv[1], sys.argv[2], Path(sys.argv[3])
-loading.DOWNLOADS["tiny-imagenet-200"] = (Remote(address, checksum),)
+named.DOWNLOADS["tiny-imagenet-200"] = (Remote(address, checksum),)
 (out / f"rank {os.environ['RANK']}").write_text(str(os.getpid()))
 job = importlib.import_module("robustnas.pipelines.train")
 evaluate = job.evaluate_split
