@@ -13,7 +13,7 @@ from robustnas.strategies.domain import Domain
 Measure = Callable[[Request], Outcome]
 
 FULL_METHOD, UNMERGED = "ES-CRNA-ME", "S-CRNA"
-MULTIPLES = (0.5, 1, 2, 3, 5)
+MULTIPLES = (0.5, 1, 2, 3, 5, 10)
 
 
 def largest_first(domain: Domain, rng: np.random.Generator) -> list[str]:
@@ -76,7 +76,9 @@ def compare(
     for name, strategy in strategies.items():
         multiples = [each for each in MULTIPLES if each <= 1 or name == UNMERGED]
         outcomes = (
-            iter(whole) if name == FULL_METHOD else outcomes_of(strategy, problem(20 * budget), measure)
+            iter(whole)
+            if name == FULL_METHOD
+            else outcomes_of(strategy, problem(min(50 * budget, len(domain.listing) // 2)), measure)
         )
         found = winners_at([each * passes for each in multiples], outcomes)
         winners[name] = dict(zip(map(str, multiples), found, strict=True))

@@ -1,7 +1,7 @@
 """ES-CRNA-ME against its ablations, random search and the largest networks, at equal image passes.
 
-`supernet` searches the supernet that benchmarks.supernet_ranking has trained. `table` searches the 12
-evaluations of `residual-bench`. Searches see validation images, and winners are scored on test images.
+`supernet` searches the supernet that benchmarks.supernet_ranking has trained. `table` searches 12
+evaluations of NAS-Bench-201-R. The fidelities are 1:50, as in the paper.
 """
 
 import argparse
@@ -16,14 +16,13 @@ import torch
 
 from benchmarks.common import mean_text, parser, print_table
 from benchmarks.equal_passes import FULL_METHOD, MULTIPLES, UNMERGED, compare
-from benchmarks.residual_table import SUITE, SUITE_IMAGES, attacked
+from benchmarks.residual_table import SUITE, attacked
 from benchmarks.supernet_ranking import (
     add_supernet_options,
     published_accuracies,
     small_images,
     supernet_folder,
 )
-from robustnas.attacks.base import Clean
 from robustnas.core.devices import choose_device, core_count
 from robustnas.core.files import write_atomically
 from robustnas.core.records import Outcome, Request
@@ -40,9 +39,17 @@ from robustnas.training.ranks import Ranks
 from robustnas.training.recipes import load_recipe
 from robustnas.training.supernets import read_supernet
 
-BUDGET, LOW_IMAGES, FULL_IMAGES, HELD_OUT_IMAGES = 50, 40, 400, 1000
+BUDGET, LOW_IMAGES, FULL_IMAGES, HELD_OUT_IMAGES = 50, 20, 1000, 1000
 SETTINGS = ":low_fidelity=100"
-TABLE_BUDGET, TABLE_SETTINGS, TABLE_LOW_IMAGES = 14, ":population=8:per_generation=2:low_fidelity=60", 32
+TABLE_BUDGET, TABLE_IMAGES = 80, {"low": 100, "full": 5000}
+TABLE_RADII = {"fgsm": (1, 2, 4, 8), "pgd": (0.1, 0.5, 1, 2), "apgd": (0.1, 0.5, 1)}
+TABLE_STEPS = {"fgsm": 1, "pgd": 40, "apgd": 100}
+TABLE_PASSES = {"clean": 1} | {
+    f"{attack}_eps{eps}": 2 * TABLE_STEPS[attack] + 1
+    for attack, radii in TABLE_RADII.items()
+    for eps in radii
+}
+"""For one image. A table holds no count, so every attack is charged for all its steps."""
 RETRAINED, RETRAINING_IMAGES = (FULL_METHOD, "Random"), 90_000
 
 
@@ -70,34 +77,22 @@ def on_supernet(arguments: argparse.Namespace, seed: int) -> dict:
     return result
 
 
-def nominal_passes(name: str) -> int:
-    """For one image. A table holds no count, so every attack is charged for all its steps."""
-    attack = SUITE[name.rpartition("_suite_")[2]]
-    steps = getattr(attack, "steps", 1) * len(getattr(attack, "parts", "-"))
-    return 1 if isinstance(attack, Clean) else 2 * steps + 1
-
-
-def on_table(seed: int) -> dict:
-    table, space, cpu = load_table("residual-bench"), SPACES.create("residual"), torch.device("cpu")
-    seen, unseen = (
-        TableMeasurer(table, [f"{part}_suite_{name}" for name in SUITE], space, Skeleton(), 1, seed)
-        for part in ("cifar10val", "cifar10")
-    )
+def on_table(arguments: argparse.Namespace, seed: int) -> dict:
+    table, space = load_table(arguments.inputs / "tables/nb201r_cifar10.csv"), SPACES.create("nb201")
+    truth = TableMeasurer(table, list(TABLE_PASSES), space, Skeleton(), 1, seed)
 
     def measure(request: Request) -> Outcome:
-        """A real low fidelity gives all evaluations the same few images, so their noise is shared here."""
-        outcome, images = seen(Request(request.arch), cpu), SUITE_IMAGES
-        metrics = {name: outcome.metrics[name] for name in seen.wanted(request)}
-        if request.fidelity == "low":
-            images = TABLE_LOW_IMAGES
-            difficulties = 100 * derive_rng(seed, request.arch).random(images)
-            metrics = {name: 100 * float((difficulties < value).mean()) for name, value in metrics.items()}
-        score, passes = seen.combined(request, metrics), images * sum(map(nominal_passes, metrics))
+        """Real evaluations all see the same images, so their noise is shared here."""
+        images, exact = TABLE_IMAGES[request.fidelity], truth.rows[request.arch]
+        difficulties = 100 * derive_rng(seed, request.arch).random(images)
+        metrics = {name: 100 * float((difficulties < exact[name]).mean()) for name in truth.wanted(request)}
+        score, passes = truth.combined(request, metrics), images * sum(map(TABLE_PASSES.get, metrics))
         return Outcome(request.arch, request.fidelity, score, metrics=metrics, passes=passes)
 
     domain = Domain(space, Skeleton(), Constraints(), table.archs)
-    result = compare(TABLE_SETTINGS, TABLE_BUDGET, domain, seen.evaluations, measure, seed)
-    return result | {"held_out": {arch: unseen.measure(Request(arch), cpu).score for arch in table.archs}}
+    result = compare("", TABLE_BUDGET, domain, truth.evaluations, measure, seed)
+    winners = {arch for each in result["winners"].values() for arch in each.values() if arch}
+    return result | {"held_out": {arch: truth.combined(Request(arch), truth.rows[arch]) for arch in winners}}
 
 
 def held_out(results: list[dict], method: str, multiple: float) -> list[float]:
@@ -139,7 +134,7 @@ def main() -> None:
     options.add_argument("--seeds", type=int, default=5)
     add_supernet_options(options)
     arguments = options.parse_args()
-    work = on_table if arguments.on == "table" else functools.partial(on_supernet, arguments)
+    work = functools.partial(on_table if arguments.on == "table" else on_supernet, arguments)
     spawn = multiprocessing.get_context("spawn")
     with ProcessPoolExecutor(arguments.workers or core_count(), spawn, torch.set_num_threads, (1,)) as pool:
         results = list(pool.map(work, range(arguments.seeds)))
