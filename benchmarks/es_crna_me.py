@@ -23,7 +23,8 @@ from benchmarks.supernet_ranking import (
     small_images,
     supernet_folder,
 )
-from robustnas.core.devices import choose_device, core_count
+from robustnas.core.containers import core_count
+from robustnas.core.devices import choose_device
 from robustnas.core.files import write_atomically
 from robustnas.core.records import Outcome, Request
 from robustnas.core.seeds import derive_rng

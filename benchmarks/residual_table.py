@@ -19,7 +19,8 @@ from benchmarks.common import parser
 from robustnas.attacks.norms import MarginLinf, PgdLinf
 from robustnas.attacks.running import default_batch_size
 from robustnas.attacks.suites import choose_attacks
-from robustnas.core.devices import choose_device, core_count
+from robustnas.core.containers import core_count
+from robustnas.core.devices import choose_device
 from robustnas.core.files import write_atomically
 from robustnas.core.progress import log
 from robustnas.core.seeds import derive_rng

@@ -15,6 +15,7 @@ import platformdirs
 from pydantic import BaseModel, TypeAdapter, ValidationError
 
 PARTIAL_PREFIX = ".partial-"
+_LONGEST_INDENTED = 200_000
 Value = TypeVar("Value")
 
 
@@ -82,4 +83,6 @@ def _adapter(kind: type) -> TypeAdapter[Any]:
 
 
 def write_json(path: Path, value: object) -> None:
-    write_atomically(path, json.dumps(jsonable(value), indent=1) + "\n")
+    """Indented, unless it is too long for a person to read. Indenting would treble a large matrix."""
+    text = json.dumps(content := jsonable(value), separators=(",", ":"))
+    write_atomically(path, (text if len(text) > _LONGEST_INDENTED else json.dumps(content, indent=1)) + "\n")

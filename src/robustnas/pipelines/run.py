@@ -9,14 +9,18 @@ import numpy as np
 import torch
 
 from robustnas.attacks.base import Attack
+from robustnas.core.devices import choose_device
 from robustnas.core.files import replacing, write_atomically
 from robustnas.core.notices import collecting, warn
+from robustnas.core.progress import log
 from robustnas.core.results import Result
 from robustnas.data.dataset import Dataset, Split
 from robustnas.evaluation.examples import draw_examples
 from robustnas.evaluation.result import Evaluation
 from robustnas.evaluation.streaming import evaluate_split, weights_digest
+from robustnas.execution.resources import Resources
 from robustnas.models.model import read_model_file
+from robustnas.networks.native.loading import has_kernels
 from robustnas.pipelines.auto.plan import CURVE_IMAGES, Plan
 from robustnas.pipelines.base import Choice, Method, Task
 from robustnas.pipelines.baseline import Baseline, train_baseline
@@ -88,6 +92,7 @@ def run_method(name: str, method: Method, task: Task, output: Output) -> RunResu
     settings |= {"class_names": dataset.classes, "attacks": list(task.attacks.items())}
     with output.or_default(Path(dataset.name).resolve().stem, settings).open("run", settings) as folder:
         out = folder.path
+        _note_missing_kernels(task.resources)
         choice = method.choose(task, out)
         trained = train_in_folder(
             choice.spec,
@@ -145,6 +150,14 @@ def run_method(name: str, method: Method, task: Task, output: Output) -> RunResu
     return result
 
 
+def _note_missing_kernels(resources: Resources) -> None:
+    if choose_device(resources.device).type == "cpu" and not has_kernels():
+        log.info(
+            "The C kernels are not built, so training is about half as fast. Install GCC or Clang, then "
+            "robustnas again."
+        )
+
+
 def _deliver(model: Path, out: Path) -> None:
     """Copy the model to the top of the folder. Whatever was measured on another one there is dropped."""
     if (out / MODEL).exists() and (out / MODEL).read_bytes() == model.read_bytes():
@@ -173,7 +186,7 @@ def _attack_further(
 
     with collecting(forward=False):
         sample = test.limited(choice.plan.curve_images if choice.plan else CURVE_IMAGES)
-        curve = measured(curve_attacks(task.recipe.eps), sample, _CURVE)
+        curve = replace(measured(curve_attacks(task.recipe.eps), sample, _CURVE), confusion=None)
     suite = measured(task.suite, test, _SUITE) if task.suite else None
     warn(*(suite.warnings if suite else ()))
     write_atomically(

@@ -37,7 +37,9 @@ def _quantisation_table(figures: Json) -> Table:
         "stronger attacks."
     )
     columns = [Column("File"), counts("Bytes"), Column("Latency (ms)", ".3g"), *map(percentages, attacks)]
-    return Table(columns, rows, [note])
+    is_faster = figures["after"]["latency_ms"] < 0.95 * figures["before"]["latency_ms"]
+    verdict = [] if is_faster else ["On this CPU the int8 file is only smaller, and no faster."]
+    return Table(columns, rows, [*verdict, note])
 
 
 def prediction_sections(result: Json) -> list[Section]:

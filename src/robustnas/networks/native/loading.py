@@ -59,6 +59,10 @@ def _loaded() -> ctypes.CDLL | None:
     return library
 
 
+def has_kernels() -> bool:
+    return _loaded() is not None
+
+
 def kernels() -> ctypes.CDLL:
     library = _loaded()
     assert library is not None

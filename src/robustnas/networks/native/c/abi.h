@@ -155,8 +155,11 @@ static inline int uses_matrices(const Batch *b) {
     return b->low_precision && (b->target == TARGET_AMX || b->target == TARGET_MATRICES_16);
 }
 static inline i64 strip_overhang(i64 step) { return 15 * step + 16; }
-/* GCC and Clang have these headers if they can assemble their instructions. Linux lends the registers on request. */
-#if defined(__x86_64__) && defined(__linux__) && (__has_include(<amxtileintrin.h>) || __has_include(<amxintrin.h>))
+/* GCC and Clang have these headers if they can assemble their instructions. Linux grants AMX on request. */
+#if defined(__x86_64__) && __has_include(<avx512bf16intrin.h>)
+#define CAN_BUILD_BFLOAT16
+#endif
+#if defined(CAN_BUILD_BFLOAT16) && defined(__linux__) && (__has_include(<amxtileintrin.h>) || __has_include(<amxintrin.h>))
 #define CAN_BUILD_AMX
 #endif
 

@@ -3,9 +3,13 @@
 #define LANES 16
 #define KERNELS robustnas_avx512
 #define AVX512
+#include "abi.h"
+#if defined(CAN_BUILD_BFLOAT16)
 #define BFLOAT16
 #define KERNEL __attribute__((target("avx2,fma,avx512f,avx512dq,avx512bw,avx512vl,avx512bf16")))
-#include "abi.h"
+#else
+#define KERNEL __attribute__((target("avx2,fma,avx512f,avx512dq,avx512bw,avx512vl")))
+#endif
 #if defined(CAN_BUILD_AMX)
 #define MATRICES
 #endif

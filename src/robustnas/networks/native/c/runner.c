@@ -35,6 +35,15 @@ static int has_amx(void) {
 static int has_amx(void) { return 0; }
 #endif
 
+#if defined(CAN_BUILD_BFLOAT16)
+/* Intel's vector units multiply bfloat16 more slowly than float32, so there it pays only with AMX. */
+static int has_fast_bfloat16(void) {
+    return __builtin_cpu_supports("avx512bf16") && (!__builtin_cpu_is("intel") || has_amx());
+}
+#elif defined(__x86_64__)
+static int has_fast_bfloat16(void) { return 0; }
+#endif
+
 static const Kernels *kernels_for(i64 target, i64 low_precision) {
     if (target == TARGET_VECTORS_16 || target == TARGET_MATRICES_16) return &robustnas_vectors_16;
     if (target == TARGET_AMX) return has_amx() ? kernels_for(TARGET_AVX512, low_precision) : NULL;
@@ -42,7 +51,7 @@ static const Kernels *kernels_for(i64 target, i64 low_precision) {
     if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma")) return NULL;
     if (target == TARGET_AVX512 && __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq") &&
         __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512vl"))
-        return !low_precision || __builtin_cpu_supports("avx512bf16") ? &robustnas_avx512 : NULL;
+        return !low_precision || has_fast_bfloat16() ? &robustnas_avx512 : NULL;
 #endif
     return target == TARGET_VECTORS_8 && !low_precision ? &robustnas_vectors_8 : NULL;
 }

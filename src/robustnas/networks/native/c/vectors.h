@@ -118,7 +118,7 @@ INLINE void transpose(vec m[LANES]) {
 #define LOW_PRECISION(batch) 0
 #endif
 
-#if defined(AVX512)
+#if defined(AVX512) && defined(BFLOAT16)
 INLINE void store_halves(float *to, vec x) { *(half_vec *)to = (half_vec)_mm512_cvtneps_pbh(x); }
 
 INLINE vec paired(vec a, vec b) {
