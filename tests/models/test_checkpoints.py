@@ -9,7 +9,7 @@ from torch import nn
 
 from robustnas import UsageError
 from robustnas.core.notices import collecting
-from robustnas.models.checkpoints import Checkpoint
+from robustnas.models.checkpoints import StoredWeights
 from robustnas.networks.weights import DamagedFileError, read_tensor_file, write_tensor_file
 from tests.support import same_weights
 
@@ -35,7 +35,7 @@ def loaded(tmp_path, content, key="", model=None, **options):
     torch.save(content, tmp_path / "w.pt", **options)
     model = model or network()
     with collecting() as notices:
-        Checkpoint.read(f"{tmp_path}/w.pt{key}").load_into(model)
+        StoredWeights.read(f"{tmp_path}/w.pt{key}").load_into(model)
     return model, notices
 
 

@@ -2,15 +2,14 @@
 
 import datetime
 import re
-import tomllib
 import typing
 from pathlib import Path
 from typing import Any
 
 from robustnas.commands.groups import EveryCommand
 from robustnas.commands.options import Option, Options, flags_of
+from robustnas.core.config_files import read_toml
 from robustnas.core.errors import UsageError, unknown
-from robustnas.core.sheets import read_text
 
 TYPED_ONLY = ("trust_code", "force")
 _FACTORY = re.compile(r"\.py:", re.IGNORECASE)
@@ -26,14 +25,9 @@ def read_config(path: Path, options: type[Options]) -> dict[str, Any]:
 
     if not path.is_file():
         raise UsageError(f"There is no config file {path}.")
-    try:
-        content = tomllib.loads(read_text(path))
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
-        raise UsageError(
-            f'{path} is not valid TOML: {error}. Quote texts and fractions, as in eps = "8/255".'
-        ) from None
+    content = read_toml(path)
     if not content:
-        raise UsageError(f"{path} sets nothing. Write one flag a line, such as seed = 1.")
+        raise UsageError(f"{path} sets nothing. Write one flag per line, such as seed = 1.")
     if (meant := content.pop("command", options.command)) != options.command:
         raise UsageError(f"{path} is for `robustnas {meant}`, not for `robustnas {options.command}`.")
     commands = {each.command for each in COMMANDS}

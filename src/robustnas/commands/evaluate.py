@@ -28,6 +28,7 @@ class EvaluateOptions(
     groups.Radius,
     OutsideModel,
     groups.DataSource,
+    groups.SplitChoice,
     groups.ImageCount,
     groups.NetworkSize,
     groups.OutputFolder,
@@ -52,13 +53,6 @@ class EvaluateOptions(
     )
     attacks: AttackList | None = option(groups.ATTACKS_HELP, default=None, kw_only=False, resume="resolved")
     data: Data | None = option(default=None, shown_default="the model's own")  # type: ignore[assignment]
-    split: str | None = option(
-        "train, validation, test or all.",
-        default=None,
-        resume="resolved",
-        shown_default="test, or all of a new folder that has no splits",
-        panel=groups.DATA,
-    )
     eps: float | str | None = option(
         "The radius of each l∞ attack that states none, such as 4/255.",
         default=None,

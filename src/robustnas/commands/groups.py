@@ -145,6 +145,16 @@ class DataSource(Options):
         return dataset
 
 
+class SplitChoice(Options):
+    split: str | None = option(
+        "train, validation, test or all.",
+        default=None,
+        resume="resolved",
+        shown_default="test, or all of a new folder that has no splits",
+        panel=DATA,
+    )
+
+
 class ImageCount(Options):
     images: int | None = option(
         "Use only N test images, sampled across the classes.",
@@ -211,7 +221,7 @@ class Searching(Options):
     )
 
 
-class Training(Options):
+class TrainingRecipe(Options):
     recipe: str | Path | Recipe | None = option(
         "A recipe's name, with any :key=value settings, or a TOML file.", default=None, resume="resolved"
     )
@@ -224,7 +234,7 @@ class Radius(Options):
     )
 
 
-class FinalTraining(Training, Radius):
+class FinalTraining(TrainingRecipe, Radius):
     """The training of a model that is delivered."""
 
     flip: str = option(

@@ -23,7 +23,7 @@ class SearchOptions(
     groups.OutputFolder,
     groups.Searching,
     groups.AttackList,
-    groups.Training,
+    groups.TrainingRecipe,
     groups.Limits,
     groups.DataSource,
     groups.NetworkSize,

@@ -24,6 +24,7 @@ _EACH = "Give it once for all outside models, or once for each."
 
 class TransferOptions(
     groups.DataSource,
+    groups.SplitChoice,
     groups.ImageCount,
     groups.NetworkSize,
     groups.OutputFolder,
@@ -48,13 +49,6 @@ class TransferOptions(
         "The attack that makes the images.", default="pgd-linf", kw_only=False, resume="resolved"
     )
     data: Data | None = option(default=None, shown_default="the first model's own")  # type: ignore[assignment]
-    split: str | None = option(
-        "train, validation, test or all.",
-        default=None,
-        resume="resolved",
-        shown_default="test, or all of a new folder that has no splits",
-        panel=groups.DATA,
-    )
     eps: float | str | None = option(
         "The radius of an l∞ attack, such as 4/255.", default=None, resume="resolved"
     )

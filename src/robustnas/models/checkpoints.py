@@ -41,7 +41,7 @@ _USUAL_CLASSES = (
 
 
 @dataclass(frozen=True)
-class Checkpoint:
+class StoredWeights:
     """Every tensor of a file. Nested dictionaries become prefixes, as in `state_dict/conv.weight`."""
 
     name: str
@@ -54,7 +54,7 @@ class Checkpoint:
     """Whether the user has said how its model's input is normalised."""
 
     @classmethod
-    def read(cls, given: str | Path) -> "Checkpoint":
+    def read(cls, given: str | Path) -> "StoredWeights":
         path, key = Path(given), None
         file, _, chosen = str(given).rpartition(":")
         if not path.exists() and file and Path(file).is_file():

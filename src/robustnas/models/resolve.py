@@ -12,7 +12,7 @@ from robustnas.core.notices import note
 from robustnas.data.dataset import Dataset
 from robustnas.data.evaluation import load_for_evaluation
 from robustnas.data.reader import Data
-from robustnas.models.checkpoints import Checkpoint
+from robustnas.models.checkpoints import StoredWeights
 from robustnas.models.factories import Factory, module_digest
 from robustnas.models.heads import head_names, resize_head
 from robustnas.models.model import Model
@@ -98,7 +98,7 @@ def _skeleton(spec: ModelSpec, classes: list[str] | None, shape: Shape | None) -
     )
 
 
-def _with_weights(model: Model, checkpoint: Checkpoint) -> Model:
+def _with_weights(model: Model, checkpoint: StoredWeights) -> Model:
     """Weights that were trained here bring their card, and may have another head than the code makes."""
     inner, card = unwrapped(model.module), checkpoint.card
     if card is not None and card.origin != "architecture":

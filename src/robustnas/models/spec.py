@@ -20,7 +20,7 @@ from robustnas.models.architectures import (
     resolve_arch,
     size_of,
 )
-from robustnas.models.checkpoints import Checkpoint
+from robustnas.models.checkpoints import StoredWeights
 from robustnas.models.class_names import ClassNames, read_class_names
 from robustnas.models.factories import Factory
 from robustnas.models.hub import read_pretrained, repository_of, with_files_beside
@@ -49,7 +49,7 @@ class ModelSpec:
     """The text of an architecture, the code that makes a module, or a module with what is known of it."""
     origin: Origin = "architecture"
     size: Size = (None, None)
-    weights: Checkpoint | None = None
+    weights: StoredWeights | None = None
     normalisation: Normalisation | None = None
     classes: list[str] | None = None
     """The name of each output, if the user gave them."""
@@ -119,7 +119,7 @@ class ModelSpec:
         trust_code: bool = False,
     ) -> "ModelSpec":
         """A model to use as it is. `device` is where a .pt2 file is to run."""
-        checkpoint = None if weights is None else Checkpoint.read(weights)
+        checkpoint = None if weights is None else StoredWeights.read(weights)
         normalisation, file = normalisation_from(mean, std), model_file(given)
         if checkpoint is not None and file is not None:
             if file == _path_of(given):
@@ -261,12 +261,12 @@ def _not_trained(given: Arch) -> UsageError:
         )
 
 
-def _weights_of(init: ModelLike) -> Checkpoint:
+def _weights_of(init: ModelLike) -> StoredWeights:
     if isinstance(init, nn.Module):
-        return Checkpoint("the module given as init", unwrapped(init).state_dict(), card=card_of(init))
+        return StoredWeights("the module given as init", unwrapped(init).state_dict(), card=card_of(init))
     if (path := _path_of(init)) is None:
         raise UsageError(f"A {type(init).__name__} has no trained weights. Give it as the architecture.")
-    return Checkpoint.read(path)
+    return StoredWeights.read(path)
 
 
 def _trainable(given: ModelLike, normalisation: Normalisation | None, continues: bool) -> ModelSpec:
@@ -286,7 +286,7 @@ def _trainable(given: ModelLike, normalisation: Normalisation | None, continues:
         return ModelSpec.architecture(given)  # type: ignore[arg-type]
     if path.suffix.lower() != ".safetensors":
         raise UsageError(f"{path} alone cannot be trained. Give the run folder that it was exported from.")
-    if (card := Checkpoint.read(path).card) is None:
+    if (card := StoredWeights.read(path).card) is None:
         raise UsageError(f"{path} holds weights alone. Give their architecture, with this file as --init.")
     if card.origin == "architecture":
         return replace(

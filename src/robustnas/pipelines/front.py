@@ -1,37 +1,28 @@
 """The front of size against robustness: a run's model, and the smaller ones from the same supernet."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from robustnas.attacks.multi_targeted import MultiTargeted
 from robustnas.core.notices import collecting
 from robustnas.core.progress import log
 from robustnas.pipelines.base import Choice, Task
+from robustnas.pipelines.delivered import Delivered
 from robustnas.pipelines.final_attacks import trained_threats
 from robustnas.pipelines.train import TrainResult, train_in_folder
 from robustnas.runs.output import Output
 
 
 @dataclass(frozen=True)
-class SizedModel:
-    """Accuracies on the run's test images, at its radius."""
-
+class SizedModel(Delivered):
     arch: str
     params: int
     macs: int
-    model: Path
-    clean: float | None
-    robust: float | None
-    clean_balanced: float | None
-    robust_balanced: float | None
 
     @classmethod
     def of(cls, trained: TrainResult, model: Path) -> "SizedModel":
-        found = trained.evaluation
-        assert found is not None
-        plain = found.accuracy["clean"], found.worst_case
-        balanced = found.balanced.get("clean"), found.worst_case_balanced
-        return cls(trained.arch, trained.params, trained.macs, model, *plain, *balanced)
+        figures = replace(Delivered.measured(trained), model=model)
+        return cls(**vars(figures), arch=trained.arch, params=trained.params, macs=trained.macs)
 
 
 def tune_front(task: Task, choice: Choice, main: TrainResult, model: Path) -> list[SizedModel]:

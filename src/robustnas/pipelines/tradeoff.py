@@ -18,6 +18,7 @@ from robustnas.models.model import read_model_file
 from robustnas.models.spec import ModelSpec
 from robustnas.networks.frozen import frozen
 from robustnas.pipelines.base import Task
+from robustnas.pipelines.delivered import Delivered
 from robustnas.pipelines.train import TrainResult, train_in_folder
 from robustnas.reports.examples import example_grid
 from robustnas.runs.output import Output
@@ -32,24 +33,12 @@ TUNING_PASSES = 30
 
 
 @dataclass(frozen=True)
-class TunedModel:
-    """Accuracies on the run's test images. At a radius of 0, the robust one is the clean one."""
-
+class TunedModel(Delivered):
     eps: float
-    model: Path
-    clean: float | None
-    robust: float | None
-    clean_balanced: float | None
-    robust_balanced: float | None
 
     @classmethod
     def of(cls, eps: float, trained: TrainResult) -> "TunedModel":
-        evaluation = trained.evaluation
-        assert evaluation is not None
-        clean, balanced = evaluation.accuracy["clean"], evaluation.balanced.get("clean")
-        if eps == 0:
-            return cls(eps, trained.model, clean, clean, balanced, balanced)
-        return cls(eps, trained.model, clean, evaluation.worst_case, balanced, evaluation.worst_case_balanced)
+        return cls(**vars(Delivered.measured(trained, is_attacked=eps > 0)), eps=eps)
 
 
 def tuning_images(main_images: int) -> int:

@@ -19,7 +19,7 @@ _LARGEST = 64
 _Sizes = Annotated[tuple[Annotated[int, Field(ge=1, le=_LARGEST)], ...], Joined, Field(min_length=1)]
 
 
-class Description(NamedTuple):
+class WideResNet(NamedTuple):
     depths: list[int]
     widths: list[int]
     cell: Cell | None = None
@@ -29,8 +29,8 @@ class Description(NamedTuple):
         return f"WRN(depths={self.depths}, widths={self.widths}{cell})"
 
 
-def _parse(text: str) -> Description:
-    fields = parse_call(text, "WRN", Description._fields)
+def _parse(text: str) -> WideResNet:
+    fields = parse_call(text, "WRN", WideResNet._fields)
 
     def per_stage(name: str) -> list[int]:
         sizes: Any = fields.get(name)
@@ -43,7 +43,7 @@ def _parse(text: str) -> Description:
         return sizes
 
     cell = checked_cell("parallel", fields["cell"]) if "cell" in fields else None
-    return Description(per_stage("depths"), per_stage("widths"), cell)
+    return WideResNet(per_stage("depths"), per_stage("widths"), cell)
 
 
 @SPACES.register("wrn")
@@ -64,7 +64,7 @@ class WideResNets(Space):
 
     def decode(self, genes: Genes) -> str:
         return str(
-            Description(list(genes[:3]), list(genes[3:6]), decode_cell(genes[6:]) if genes[6:] else None)
+            WideResNet(list(genes[:3]), list(genes[3:6]), decode_cell(genes[6:]) if genes[6:] else None)
         )
 
     def encode(self, arch: str) -> Genes:

@@ -13,7 +13,7 @@ from robustnas.core.progress import log
 from robustnas.core.sheets import read_text
 from robustnas.spaces.genotype import Genotype, checked_cell
 from robustnas.spaces.nb201 import NB201
-from robustnas.spaces.wrn import Description
+from robustnas.spaces.wrn import WideResNet
 from robustnas.tables.table import Table
 
 ROBBENCH_FILE = "NAS-RobBench-201_html.json"
@@ -128,7 +128,7 @@ def read_nares(path: Path) -> Table:
             with _reading(f"{path}, line {number},", "NARes"):
                 record = json.loads(line)
                 depths, widths = ([_whole(record["arch"][size + stage]) for stage in "123"] for size in "DW")
-                rows[str(Description(depths, widths))] = _nares_accuracies(record.get("test_best"))
+                rows[str(WideResNet(depths, widths))] = _nares_accuracies(record.get("test_best"))
     if not any(rows.values()):
         raise UsageError(f"{path} has no accuracies under test_best. Give NARes's {NARES_FILE}.")
     in_percent = {name for row in rows.values() for name, value in row.items() if value > 1}

@@ -1,7 +1,6 @@
 """How to train: the named recipes, and reading changes to them from text or TOML."""
 
 import math
-import tomllib
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -9,9 +8,9 @@ from pydantic import AfterValidator, Field, field_validator
 
 from robustnas.attacks.base import ATTACKS
 from robustnas.attacks.norms import DEFAULT_EPS, LinfRadius
+from robustnas.core.config_files import read_toml
 from robustnas.core.errors import UsageError, unknown
 from robustnas.core.settings import Amount, Count, Joined, Settings, Share, parse_spec
-from robustnas.core.sheets import read_text
 from robustnas.data.dataset import Dataset
 
 _LARGEST_FLOAT32 = 3.4e38
@@ -203,7 +202,7 @@ def load_recipe(recipe: str | Path | Recipe, **changes: object) -> Recipe:
     if isinstance(recipe, Recipe):
         return recipe.changed(_with_objective(given), "the recipe")
     if str(recipe).lower().endswith(".toml"):
-        name, values = _read_toml(Path(recipe))
+        name, values = _recipe_in(Path(recipe))
     else:
         name, values = parse_spec(str(recipe))
         _refuse_ambiguous_radius(name, values)
@@ -236,13 +235,8 @@ def _refuse_ambiguous_radius(name: str, values: dict[str, str]) -> None:
         )
 
 
-def _read_toml(path: Path) -> tuple[str, dict[str, Any]]:
-    try:
-        content = tomllib.loads(read_text(path))
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
-        raise UsageError(
-            f'{path} is not valid TOML: {error}. Quote texts and fractions, as in eps = "8/255".'
-        ) from None
+def _recipe_in(path: Path) -> tuple[str, dict[str, Any]]:
+    content = read_toml(path)
     table = (
         content["recipe"] if list(content) == ["recipe"] and isinstance(content["recipe"], dict) else content
     )
