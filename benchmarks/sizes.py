@@ -24,11 +24,15 @@ from robustnas.pipelines.once_for_all.family import candidates, sizes_from, spac
 from robustnas.spaces.residual import Residual
 from robustnas.strategies.domain import Constraints
 from robustnas.tables.agreement import kendall
+from robustnas.training.fitting import Trainer
+from robustnas.training.ranks import Ranks
+from robustnas.training.recipes import load_recipe
+from robustnas.training.sizing import with_images
 from robustnas.training.supernets import read_supernet
 
 LIMITS, SHARED_MINUTES = (4_000_000, 1_000_000, 250_000), 3
 TIGHT_LIMIT, TIGHT_MINUTES = 400_000, 5
-PATHS, IMAGES = 24, 500
+PATHS, IMAGES, TUNING_IMAGES = 24, 500, 40_000
 
 
 def scores_of(options, name, seed, label, *flags):
@@ -74,8 +78,8 @@ def tight_limit(options, name, seed):
     return ours[:1], scores_of(options, name, seed, "tight-auto", *flags)
 
 
-def noise(options, name, seed):
-    """τ between validation and test images, by size, for the smoothed and the plain accuracy."""
+def paths_of(options, name, seed):
+    """The data, the supernet of `three_limits`, each size's candidates, and what scores those on a split."""
     home = options.out / "sizes" / f"{name}-front-{seed}"
     result, data = (
         json.loads((home / "result.json").read_text()),
@@ -93,6 +97,12 @@ def noise(options, name, seed):
         return np.array([measurer(Request(arch), cpu).score for arch in archs])
 
     by_size = [candidates(size, space, skeleton, seed)[:PATHS] for size in sizes]
+    return data, supernet, by_size, measured
+
+
+def noise(options, name, seed):
+    """τ between validation and test images, by size, for the smoothed and the plain accuracy."""
+    data, _, by_size, measured = paths_of(options, name, seed)
     return [
         [
             kendall(measured(archs, data.validation, smooth), measured(archs, data.test, smooth))
@@ -102,9 +112,28 @@ def noise(options, name, seed):
     ]
 
 
+def agreement(options, name, seed):
+    """τ of both scores with the test accuracy of each path after tuning, at the middle size."""
+    data, supernet, by_size, measured = paths_of(options, name, seed)
+    recipe = with_images(
+        load_recipe("rapid:eps_ramp=0:lr=0.025:filter_lr=0.015"), TUNING_IMAGES, len(data.train)
+    )
+    trainer, final = Trainer.of(data, recipe.changed({"validation_images": 32}, "the recipe"), seed), []
+    for arch in by_size[1]:
+        trainer.fit(network := supernet.network_for(arch), Ranks(torch.device("cpu")))
+        found = robustnas.evaluate(network, data.test, attacks="clean,multi-targeted")
+        final.append(found.balanced["clean"] + found.worst_case_balanced)
+    return [
+        [kendall(measured(by_size[1], data.validation, smooth), np.array(final))] for smooth in (True, False)
+    ]
+
+
+ROWS = {"three": three_limits, "tight": tight_limit, "noise": noise, "agreement": agreement}
+
+
 def main():
     arguments = parser(__doc__)
-    arguments.add_argument("rows", nargs="+", choices=["three", "tight", "noise"], help="noise follows three")
+    arguments.add_argument("rows", nargs="+", choices=ROWS, help="the last two need three")
     arguments.add_argument("--sets", nargs="+", default=["cifar10", "trash", "steel"])
     arguments.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
     arguments.add_argument("--no-runs", action="store_true", help="only print the finished runs")
@@ -113,20 +142,18 @@ def main():
     cells = [(name, seed) for seed in options.seeds for name in options.sets]
     print(hardware())
     for row in options.rows:
-        table = []
+        table, is_tau = [], row in ("noise", "agreement")
         for name, seed in cells:
-            first, second = {"three": three_limits, "tight": tight_limit, "noise": noise}[row](
-                options, name, seed
-            )
+            first, second = ROWS[row](options, name, seed)
             if first and len(first) == len(second):
                 texts = [
-                    ", ".join(number(value, ".2f" if row == "noise" else ".1f") for value in each)
+                    ", ".join(number(value, ".2f" if is_tau else ".1f") for value in each)
                     for each in (first, second)
                 ]
                 table.append(
                     [f"`{name}`", seed, *texts, f"{statistics.fmean(first) - statistics.fmean(second):+.2f}"]
                 )
-        names = ["τ, smoothed", "τ, plain"] if row == "noise" else ["es-crna-me", "auto"]
+        names = ["τ, smoothed", "τ, plain"] if is_tau else ["es-crna-me", "auto"]
         print_table(["Data", "Seed", *names, "Mean difference"], table)
 
 
