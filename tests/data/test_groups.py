@@ -10,6 +10,7 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
 from robustnas import UsageError, describe_data, load_data
+from robustnas.data.layouts.columns import cell_key
 from robustnas.data.thumbnails import Thumbnails, components
 from tests.data.numbered import NAMES, frame_of, save, scene, write_clips
 
@@ -104,6 +105,11 @@ def test_a_group_cell_means_the_same_however_it_is_typed(tmp_path):
         "\r\n".join(["My notes", "Path;PATIENT;Label", *rows[::-1]]), "utf-16"
     )
     assert split_of(load_data(f"{tmp_path}:group=patient")) == clean
+
+
+@pytest.mark.parametrize("typed", ["12,345", "12 345", "12'345", "\uff11\uff12345"])
+def test_separators_and_wide_digits_do_not_change_a_cell(typed):
+    assert cell_key(typed) == cell_key("12345") != cell_key("12346")
 
 
 def test_arrays_are_grouped_by_another_array(tmp_path):

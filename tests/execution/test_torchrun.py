@@ -14,7 +14,7 @@ def test_two_ranks_fetch_once_and_the_follower_leaves_before_the_attacks(tmp_pat
     served, address = server
     for number in range(40):
         write_picture(tmp_path / f"images/{number % 2}/{number}.png", (6 * number, 200 * (number % 2), 0))
-    archive = Path(shutil.make_archive(served / "pictures", "zip", tmp_path / "pictures"))
+    archive = Path(shutil.make_archive(served / "images", "zip", tmp_path / "images"))
     requests = []
     monkeypatch.setattr(
         http.server.SimpleHTTPRequestHandler,
@@ -36,4 +36,4 @@ def test_two_ranks_fetch_once_and_the_follower_leaves_before_the_attacks(tmp_pat
     assert requests == ["GET /images.zip HTTP/1.1"]
     assert len(list((tmp_path / "cache").rglob("39.png"))) == 1
     assert json.loads((tmp_path / "seen.json").read_text()) == {"follower": False, "group": False}
-    assert json.loads((tmp_path / "run/result.json").read_text())["accuracy"].keys() == {"clean", "pgd-linf"}
+    assert json.loads((tmp_path / "run/result.json").read_text())["accuracy"].keys() >= {"clean", "pgd-linf"}

@@ -8,12 +8,13 @@ import time
 from pathlib import Path
 
 import psutil
+import torch
 import torch.distributed as dist
+from torch import nn
 
 import robustnas
 from robustnas.core.downloads import Remote
 from robustnas.data import named
-from tests.support import CELL, TINY
 
 address, checksum, out = sys.argv[1], sys.argv[2], Path(sys.argv[3])
 named.DOWNLOADS["tiny-imagenet-200"] = (Remote(address, checksum),)
@@ -40,4 +41,6 @@ def evaluate_once_alone(*arguments, **options):
 
 
 job.evaluate_split = evaluate_once_alone
-robustnas.train(CELL, data="tiny-imagenet-200", image_size=8, epochs=1, device="cpu", out=out / "run", **TINY)
+model = nn.Sequential(nn.Flatten(), nn.Linear(192, 2))
+model.mask_token = nn.Parameter(torch.zeros(3))  # as in DINOv2, it gets no gradient
+robustnas.train(model, data="tiny-imagenet-200", image_size=8, epochs=2, device="cpu", out=out / "run")

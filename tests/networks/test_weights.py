@@ -8,7 +8,7 @@ import torch
 from torch import nn
 
 from robustnas import UsageError
-from robustnas.models.checkpoints import Checkpoint
+from robustnas.models.checkpoints import StoredWeights
 from robustnas.models.pt2 import read_pt2
 from robustnas.networks.weights import load_strictly, read_tensor_file, write_tensor_file
 from tests.support import Trap, same_weights
@@ -23,7 +23,7 @@ def network():
 def test_wrapped_checkpoints_load(tmp_path, prefix, wrap):
     source, target, path = network(), network(), tmp_path / "w.pt"
     torch.save(wrap({prefix + name: value for name, value in source.state_dict().items()}), path)
-    Checkpoint.read(path).load_into(target)
+    StoredWeights.read(path).load_into(target)
     assert same_weights(source, target)
 
 
@@ -59,7 +59,7 @@ def test_broken_files_are_named(tmp_path):
     }
     for name, cause in causes.items():
         with pytest.raises(UsageError, match=f"{name}.*{cause}|{cause}.*{name}"):
-            Checkpoint.read(tmp_path / name)
+            StoredWeights.read(tmp_path / name)
     assert not (tmp_path / "sprung").exists()
 
 
