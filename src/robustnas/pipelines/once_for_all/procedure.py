@@ -42,9 +42,9 @@ from robustnas.training.sizing import with_images
 from robustnas.training.supernets import fit_supernet
 
 _INHERITED = "inherited.safetensors"
-_SUPERNET_SHARE, _SEARCH_SHARE = 0.45, 0.07
-_LARGEST_WEIGHT = 2.0
-"""How many times as long the largest model is tuned as each of the others."""
+_SUPERNET_SHARE, _SEARCH_SHARE = 0.35, 0.07
+_LARGEST_SHARE = 0.6
+"""Of the tuning, unless the user named the other sizes. Then each gets the same time."""
 _SCORED_IMAGES, _LOW_IMAGES, _SEARCH_STEPS = 500, 32, 3
 _CANDIDATE_COST, _TEST_IMAGE_COST = 2_000, 8
 """In training images: one candidate with its share of the low fidelity, and attacking one test image."""
@@ -87,7 +87,7 @@ class OnceForAll(Method):
             plan.entrants[0].recipe(task.recipe),
         )
         sizes = sizes_from(Residual.parse(plan.entrants[0].arch), skeleton, task.constraints, self.front)
-        space, schedule = space_around(sizes), _schedule(plan, sizes, skeleton)
+        space, schedule = space_around(sizes), _schedule(plan, sizes, skeleton, bool(self.front))
         by_size = [candidates(size, space, skeleton, task.seed) for size in sizes]
         counts = ", ".join(f"{cost_of(str(size.default), skeleton).macs:,}" for size in sizes)
         log.info(
@@ -172,7 +172,7 @@ class OnceForAll(Method):
         return choose_attacks("clean", None) | short
 
 
-def _schedule(plan: Plan, sizes: Sequence[Size], skeleton: Skeleton) -> _Schedule:
+def _schedule(plan: Plan, sizes: Sequence[Size], skeleton: Skeleton, are_named: bool) -> _Schedule:
     """Costs are counted in training images of the largest network."""
     largest = plan.entrants[0]
     costs = [work_of(cost_of(str(size.default), skeleton).macs) / work_of(largest.macs) for size in sizes]
@@ -187,9 +187,12 @@ def _schedule(plan: Plan, sizes: Sequence[Size], skeleton: Skeleton) -> _Schedul
     budget = min(max(affordable, _FEWEST_CANDIDATES), _MOST_CANDIDATES)
     fixed = budget * _CANDIDATE_COST * sum(costs) + _TEST_IMAGE_COST * plan.test_images * sum(costs[1:])
     left, step_cost = max(total - fixed, total / 2), 1 + statistics.fmean(costs)
-    weights = [_LARGEST_WEIGHT, *(1.0 for _ in costs[1:])]
-    unit = (1 - _SUPERNET_SHARE) * left / sum(w * cost for w, cost in zip(weights, costs, strict=True))
-    tunings = [length(unit * w, cost) for w, cost in zip(weights, costs, strict=True)]
+    first = 1 / len(costs) if are_named or len(costs) == 1 else _LARGEST_SHARE
+    shares = [first, *((1 - first) / (len(costs) - 1) for _ in costs[1:])]
+    tunings = [
+        length(share * (1 - _SUPERNET_SHARE) * left / cost, cost)
+        for share, cost in zip(shares, costs, strict=True)
+    ]
     return _Schedule(length(_SUPERNET_SHARE * left / step_cost, step_cost), budget, tunings)
 
 
