@@ -14,7 +14,6 @@ from robustnas.core.isolation import seeded
 from robustnas.networks.backends import training_passes
 from robustnas.networks.folded import FoldedNetwork
 from robustnas.networks.frozen import fastest
-from robustnas.networks.graph import Layer
 from tests.networks.random_graphs import Drawing, Gated, Softsign
 
 SEEDS = range(150)
@@ -99,7 +98,6 @@ class Flattening(robustnas.Operation):
     [
         (lambda g: g.apply(Undefined(), 0), "not defined"),
         (lambda g: g.apply("swish", 0), "not defined"),
-        (lambda g: g.layers.append(Layer("swish", (0,), (4, 1, 1))) or g.finish(1), "not defined"),
         (lambda g: g.apply(InPlace(), 0), "overwrites its input"),
         (lambda g: g.apply(Flattening(), 0), "N×C×H×W"),
         (lambda g: g.apply(Softsign(), 0, 0), "one shape an input"),

@@ -97,7 +97,13 @@ def test_the_race_has_its_intervals_and_the_plan_says_whether_images_are_mirrore
     ]
     plan = {"entrants": networks, "minutes": None, "device": "cpu", "threads": 1, "sizing": ""}
     plan["mirroring"] = "off: the classes are digits."
-    run = {"arch": "deeper", "choice": "", "plan": plan, "search": {"top": top, "evaluations": 3}}
+    run = {
+        "method": "auto",
+        "arch": "deeper",
+        "choice": "",
+        "plan": plan,
+        "search": {"top": top, "evaluations": 3},
+    }
     (section,) = choice_sections(run)
     assert "Mirroring of training images is off: the classes are digits." in section.text[0]
     assert section.tables[0].body() == [

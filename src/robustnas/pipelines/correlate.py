@@ -42,7 +42,7 @@ class CorrelationResult(Result):
     """Networks that the machine failed to score. A repeat of the command tries them again."""
     differences: dict[str, list[Difference]] = field(default_factory=dict)
     """By target: each pair of proxies, compared on the same rows."""
-    rows: str = "all"
+    half: str = "all"
     """Or `held-out` or `design`, for a table that is divided so."""
 
 
@@ -104,7 +104,7 @@ def correlate_proxies(
             seeds=seeds,
             unmeasured=unmeasured,
             differences={name: differences(scores, values) for name, values in targets.items()},
-            rows=half,
+            half=half,
         )
         result = folder.save_result(result)
         if output.path:

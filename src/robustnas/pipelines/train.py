@@ -223,7 +223,8 @@ def train_in_folder(
     calibrate: bool = False,
 ) -> TrainResult:
     """Make or resume a `train` folder. `images` limits the test images, and `seconds` is a time to fill."""
-    with collecting():
+    with output.collecting():
+        warn(*dataset.warnings)
         if spec.file is not None and spec.weights is None:
             warn(
                 "Training starts afresh, with only the architecture of the trained model that was given. "
@@ -249,7 +250,6 @@ def train_in_folder(
                 return job.follow(ranks, path)
             with output.open("train", settings, growing=["attacks"]) as folder:
                 result = job.complete(test, attacks, ranks, path, checkpoint, run=folder.identity)
-                warn(*dataset.warnings)
                 return folder.save_result(
                     replace(result, data={"name": dataset.name, "layout": dataset.layout})
                 )

@@ -89,8 +89,8 @@ def _rank_scatter(
 def correlation_sections(result: Json) -> list[Section]:
     sections, seeds = [], len(result.get("seeds") or [0])
     sample = counted(result["n"], "network") + (f" and {seeds} seeds" if seeds > 1 else "")
-    if result.get("rows", "all") != "all":
-        sample += f", of the {result['rows']} half"
+    if result.get("half", "all") != "all":
+        sample += f", of the {result['half']} half"
     captions = ["The plots show the first seed."] if seeds > 1 else []
     for number, (target, proxies) in enumerate(result["targets"].items(), start=1):
         values, figures = result["points"]["targets"][target], dict[str, Drawing]()

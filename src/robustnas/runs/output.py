@@ -1,10 +1,11 @@
 """Where a pipeline puts its results."""
 
 from collections.abc import Callable, Collection, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from robustnas.core.notices import collecting
 from robustnas.runs.folder import RunFolder, default_folder, open_run
 
 
@@ -29,6 +30,10 @@ class Output:
         """The data reader that the folder is tied to, if it is not the current one."""
         folder = RunFolder.find(self.path)
         return None if folder is None else folder.manifest.get("reader")
+
+    def collecting(self) -> AbstractContextManager[object]:
+        """A stage has warnings of its own. A command's folder stores all that the command returns."""
+        return collecting() if self.write_config is None else nullcontext()
 
     def or_default(self, name: str, settings: Mapping[str, object]) -> "Output":
         """With a path, which is named after the settings unless one was given."""

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from robustnas.core.devices import choose_device
 from robustnas.core.failures import warn_if_incomplete
-from robustnas.core.notices import collecting, warn
+from robustnas.core.notices import warn
 from robustnas.core.progress import log, progress
 from robustnas.core.seeds import derive_rng
 from robustnas.data.dataset import Dataset
@@ -79,7 +79,7 @@ class Search:
             "data": dataset.identity(),
             **{name: getattr(self, name) for name in ("constraints", "budget", "seed", "top", "prune")},
         }
-        with collecting(), output.open("search", settings) as folder:
+        with output.collecting(), output.open("search", settings) as folder:
             warn(*dataset.warnings)
             return folder.save_result(
                 replace(self._search(context, setup, folder, resources), out=output.path)
