@@ -46,6 +46,7 @@ def test_help_does_not_import_torch():
     assert not {"torch", "numpy"} & {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
 
 
+@pytest.mark.slow
 def test_from_an_untidy_folder_to_onnx(cli, tmp_path):
     folder, out = write_untidy_folder(tmp_path / "photos"), tmp_path / "run"
     command = ["run", "--data", folder, "--max-params=50000", "--budget=10", "--epochs=12", "--out", out]
@@ -76,6 +77,7 @@ def test_from_an_untidy_folder_to_onnx(cli, tmp_path):
     assert (out / "model.safetensors").read_bytes() == before
 
 
+@pytest.mark.slow
 def test_pt2_runs_without_the_package_and_is_evaluated(cli, tmp_path, trained, data):
     cli("export", trained, "--out", tmp_path / "m.pt2")
     printed = subprocess.run(
@@ -183,6 +185,7 @@ def test_score_search_and_train_accept_each_other_s_output(cli, tmp_path, data):
     assert "nor_conv_3x3" in cli("analyze", tmp_path / "s")
 
 
+@pytest.mark.slow
 def test_compare_writes_three_tables(cli, tmp_path, data):
     command = [
         "compare",

@@ -106,6 +106,7 @@ def test_what_a_file_cannot_hold_is_said_and_not_replaced(cli, tmp_path):
     assert "Unknown evaluator" in cli("search", "--config=s/config.toml", "--out=other", status=2)
 
 
+@pytest.mark.slow
 def test_a_plugin_file_serves_workers_and_is_recorded(cli, tmp_path):
     (tmp_path / "mine.py").write_text(PLUGIN)
     (tmp_path / "config_neighbour.py").write_text("FACTOR = 3\n")

@@ -58,6 +58,7 @@ def test_a_trace_may_not_skip_bounds_checks(name):
         Traced(model.state_dict(), json.dumps(stored))
 
 
+@pytest.mark.slow
 def test_an_export_has_no_local_path_and_a_pt2_file_needs_trust(trained, data, tmp_path):
     for name in ("model.pt2", "model.onnx"):
         robustnas.export(trained, tmp_path / name)

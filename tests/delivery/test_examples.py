@@ -23,6 +23,7 @@ def output_of(*command, **options):
         ("own_strategy", lambda words: 300_000 < int(words[0]) <= 400_000),
     ],
 )
+@pytest.mark.slow
 def test_an_example_runs(tmp_path, name, holds):
     assert holds(output_of(sys.executable, ROOT / "examples" / f"{name}.py", cwd=tmp_path))
 

@@ -56,6 +56,7 @@ def uses_kernels_after_installing(requirement, tmp_path, **settings):
 
 
 @pytest.mark.skipif(not EXPECTS_KERNELS, reason="needs a C compiler, and AVX2 on x86-64")
+@pytest.mark.slow
 def test_from_a_wheel(sources, tmp_path):
     subprocess.run([*PIP, "wheel", *OFFLINE, "--wheel-dir", tmp_path, sources], check=True)
     assert uses_kernels_after_installing(next(tmp_path.glob("*.whl")), tmp_path)
@@ -75,6 +76,7 @@ def test_a_compile_error_fails_a_build_that_requires_the_kernels(sources):
 
 
 @pytest.mark.skipif(not shutil.which("git"), reason="needs git")
+@pytest.mark.slow
 def test_from_a_git_url_without_a_compiler(sources, tmp_path):
     git = ["git", "-C", sources, "-c", "user.name=test", "-c", "user.email=test@localhost"]
     for step in (["init", "-q"], ["add", "."], ["commit", "-qm", "Sources", "--no-gpg-sign"]):

@@ -40,6 +40,7 @@ def anchors(page):
     return {re.sub(r"[^\w -]", "", heading).replace(" ", "-") for heading in headings}
 
 
+@pytest.mark.slow
 def test_the_readme_runs(cli, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     write_untidy_folder(tmp_path / "photos")
@@ -90,6 +91,7 @@ def tiny_papers(tmp_path, monkeypatch):
     return shrink
 
 
+@pytest.mark.slow
 def test_the_papers_commands_run_and_compare_like_with_like(cli, tiny_papers, tmp_path):
     given = commands(ROOT / "docs/papers.md")
     assert len(given) == (ROOT / "docs/papers.md").read_text("utf-8").count("robustnas ")
@@ -104,6 +106,7 @@ def test_the_papers_commands_run_and_compare_like_with_like(cli, tiny_papers, tm
     assert candidates("low") == candidates("full")
 
 
+@pytest.mark.slow
 def test_the_notebook_runs(tmp_path):
     notebook = nbformat.read(ROOT / "examples/notebook.ipynb", as_version=4)
     nbclient.execute(notebook, cwd=tmp_path, timeout=600, startup_timeout=600)

@@ -41,6 +41,7 @@ def test_a_path_is_measured_alone_and_changes_nothing(data, name):
     assert {name.rpartition(".")[0] for name, p in supernet.named_parameters() if p.grad is not None} <= used
 
 
+@pytest.mark.slow
 def test_es_crna_me_merges_and_its_supernet_is_reused(tmp_path, data):
     common = {
         "evaluator": "supernet",

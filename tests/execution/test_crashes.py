@@ -65,6 +65,7 @@ def start(data, tmp_path):
     return launch
 
 
+@pytest.mark.slow
 def test_three_kills_and_an_interrupt_lose_nothing(start, tmp_path, unbroken):
     moments = random.Random(0)
     for workers, ending in (
@@ -86,6 +87,7 @@ def test_three_kills_and_an_interrupt_lose_nothing(start, tmp_path, unbroken):
     assert len(journal_of(tmp_path)) == BUDGET
 
 
+@pytest.mark.slow
 def test_a_full_disk_is_named_and_resumed(start, unbroken):
     process = start(1, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (6000, 6000)))
     message = process.communicate()[1]
@@ -93,6 +95,7 @@ def test_a_full_disk_is_named_and_resumed(start, unbroken):
     assert json.loads(start(1).communicate()[0])["top"] == unbroken
 
 
+@pytest.mark.slow
 def test_dying_workers_are_retried_then_blamed(tmp_path, data, monkeypatch):
     monkeypatch.setattr(PROXIES, "_classes", dict(PROXIES._classes) if PROXIES.names() else {})
     sizes = {robustnas.build(arch, classes=4, **TINY).graph.params: arch for arch in (CELL, DEAD_BRANCH)}
@@ -117,6 +120,7 @@ def test_dying_workers_are_retried_then_blamed(tmp_path, data, monkeypatch):
     assert "MemoryError" in rows[2].failures["fragile"]
 
 
+@pytest.mark.slow
 def test_a_killed_training_ends_with_the_same_weights(tmp_path, data):
     options = {"data": data, "recipe": "fast:batch_size=8:averaging=0.9", "epochs": 6, "workers": 1, **TINY}
     flags = [f"--{name}={value}" for name, value in options.items()]

@@ -24,6 +24,7 @@ def can_isolate():
     )
 
 
+@pytest.mark.slow
 def test_a_cluster_equals_the_local_pool_and_outlives_its_workers(tmp_path, data):
     """One test, because starting a cluster is most of the time."""
     if not can_isolate():

@@ -7,9 +7,12 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 from tests.support import ROOT, write_picture
 
 
+@pytest.mark.slow
 def test_two_ranks_fetch_once_and_the_follower_leaves_before_the_attacks(tmp_path, server, monkeypatch):
     served, address = server
     for number in range(40):

@@ -93,6 +93,7 @@ def test_a_full_disk_is_named_and_costs_no_earlier_export(tmp_path, monkeypatch,
     assert (tmp_path / "m.pt2").read_text() == "earlier" and len(list(tmp_path.iterdir())) == 2
 
 
+@pytest.mark.slow
 def test_the_example_trains_trains_further_and_exports(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     script = ROOT / "examples" / "own_model.py"

@@ -110,6 +110,7 @@ def test_tensors_of_another_size_or_type_are_refused():
 
 
 @pytest.mark.skipif(not EXPECTS_KERNELS or sys.platform != "linux", reason="needs GCC on Linux")
+@pytest.mark.slow
 def test_under_the_address_and_undefined_behaviour_sanitizers(tmp_path):
     sources = sorted((ROOT / "src/robustnas/networks/native/c").glob("*.c"))
     library = tmp_path / f"_kernels{sysconfig.get_config_var('EXT_SUFFIX')}"

@@ -9,6 +9,7 @@ from tests.support import ROOT
 EXAMPLE = ROOT / "examples" / "own_activation.py"
 
 
+@pytest.mark.slow
 def test_the_example_trains_is_attacked_saves_and_exports(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     trained = runpy.run_path(str(EXAMPLE), run_name="__main__")["trained"]

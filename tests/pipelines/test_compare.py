@@ -170,6 +170,7 @@ def test_a_folder_of_the_first_release_resumes_as_it_was_made(tmp_path, data, tr
     assert result.radii["fgsm"] == "l∞ 8/255"
 
 
+@pytest.mark.slow
 def test_one_config_file_gives_the_same_latex_table_after_a_kill(cli, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     config = tomllib.loads((ROOT / "examples/compare.toml").read_text("utf-8"))

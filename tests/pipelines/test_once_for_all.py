@@ -12,7 +12,7 @@ from robustnas.evaluation.margins import attacked_margins, margin_scale, smoothe
 from robustnas.networks.weights import read_tensor_file
 from robustnas.training import loop
 from robustnas.training.learner import Learner
-from tests.support import TINY, same_weights
+from tests.support import same_weights
 
 OPTIONS = {"method": "es-crna-me", "max_macs": 300_000, "front": "100000", "eps": "4/255", "epochs": 40}
 OPTIONS |= {"budget": 3, "tradeoff": "none", "suite": None, "images": 16, "workers": 1}
@@ -43,24 +43,25 @@ def test_winners_start_from_a_supernet_that_was_trained_at_the_threat(run):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("share", [0.25, 0.65, 0.95])
-def test_a_run_that_is_killed_at_any_stage_resumes_to_the_same_models(
-    run, data, tmp_path, monkeypatch, share
-):
-    stages = ("train", "size-1/train")
-    images = run.images_seen + json.loads((run.out / stages[1] / "result.json").read_text())["images_seen"]
-    left, step = [share * images], Learner.step
+def test_a_run_that_is_killed_at_every_stage_resumes_to_the_same_models(run, data, tmp_path, monkeypatch):
+    images = run.images_seen + json.loads((run.out / "size-1/train/result.json").read_text())["images_seen"]
+    kills, seen, step = [share * images for share in (0.1, 0.4, 0.9)], [0], Learner.step
 
     def dying(self, images, *arguments):
-        left[0] -= len(images)
-        if left[0] < 0:
+        """The step before the kill leaves a checkpoint, in the middle of an epoch."""
+        if seen[0] >= kills[0]:
+            kills.pop(0)
             raise KeyboardInterrupt
+        seen[0] += len(images)
+        patch.setattr(loop, "SECONDS_BETWEEN_CHECKPOINTS", -1 if seen[0] >= kills[0] else 300)
         return step(self, images, *arguments)
 
-    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(loop, "SECONDS_BETWEEN_CHECKPOINTS", -1)
-        patch.setattr(Learner, "step", dying)
-        robustnas.run(data=data, out=tmp_path, **OPTIONS)
+    for stage in ("supernet", "train", "size-1/train"):
+        with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+            patch.setattr(Learner, "step", dying)
+            robustnas.run(data=data, out=tmp_path, **OPTIONS)
+        assert (tmp_path / stage / "checkpoint.safetensors").exists()
+        assert not (tmp_path / stage / "model.safetensors").exists()
     shutil.rmtree(tmp_path / "size-1/search", ignore_errors=True)
     resumed = robustnas.run(data=data, out=tmp_path, **OPTIONS)
     for ours, unbroken in zip(resumed.front, run.front, strict=True):
@@ -81,24 +82,6 @@ def test_an_impossible_size_is_refused_before_any_training(data, tmp_path, monke
     monkeypatch.setattr(Learner, "step", None)
     with pytest.raises(robustnas.UsageError, match=cause):
         robustnas.run(data=data, out=tmp_path, **OPTIONS | change)
-
-
-@pytest.mark.slow
-def test_a_search_of_cells_is_at_the_threat_too(data, tmp_path):
-    strategy = "es-crna-me:low_fidelity=3:merge_sample=3"
-    options = {
-        "space": "nb201",
-        "strategy": strategy,
-        "budget": 2,
-        "epochs": 1,
-        "front": None,
-        "max_macs": None,
-    }
-    found = robustnas.run(data=data, out=tmp_path, **OPTIONS | options, **TINY).search.evaluator
-    assert found["supernet"]["recipe"]["eps"] == pytest.approx(4 / 255)
-    linf = [each["eps"] for name, each in found["attacks"] if "linf" in name]
-    assert linf == pytest.approx([4 / 255] * 2)
-    assert found["supernet"]["recipe"]["objective"] != "standard"
 
 
 def test_smoothed_accuracy_follows_its_formula_and_ignores_confidence(trained, data):

@@ -24,6 +24,7 @@ def words(page):
     return " ".join(html.unescape(re.sub("<[^>]*>", " ", page)).split())
 
 
+@pytest.mark.slow
 def test_a_run_s_page_is_whole_self_contained_and_safe(tmp_path):
     data = write_npz(tmp_path / "data")
     (data / "classes.txt").write_text(f"{HOSTILE}\n$x^$\n猫\nd\n", "utf-8")

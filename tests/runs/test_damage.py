@@ -18,8 +18,8 @@ COMMANDS = {
     "evaluate": ["evaluate", "MODEL", "--attacks=clean,pgd-linf:steps=2", "--batch-size=16"],
     "transfer": ["transfer", "MODEL", "MODEL", "--attack=pgd-linf:steps=2"],
     "compare": ["compare", CELL, "--attacks=clean,fgsm", *TRAINING, *SIZE],
-    "run": ["run", "--budget=2", "--max-params=3000", "--epochs=2", "--images=12"],
-    "run by proxy": ["run", "--method=proxy", "--budget=3", *TRAINING, "--channels=4"],
+    "run": ["run", "--budget=2", "--max-params=3000", "--epochs=2", "--images=12", "--tradeoff=0"],
+    "run by proxy": ["run", "--method=proxy", "--budget=3", "--tradeoff=none", *TRAINING, "--channels=4"],
 }
 COMMANDS["search"] += ["--epochs=1", "--images=12"]
 DRAWS = 5
@@ -50,7 +50,9 @@ def figures(value):
 
 
 @pytest.mark.parametrize("name", COMMANDS)
-def test_one_file_is_damaged_deleted_or_swapped(name, tmp_path, data, trained, cli, capsys):
+@pytest.mark.slow
+def test_one_file_is_damaged_deleted_or_swapped(name, tmp_path, data, trained, cli, capsys, monkeypatch):
+    monkeypatch.setattr("robustnas.reports.page._svg_address", lambda draw: "")  # plots take most of the time
     out, whole, other = (tmp_path / folder for folder in ("out", "whole", "other"))
     command = [str(trained) if word == "MODEL" else word for word in COMMANDS[name]]
     command += [f"--data={data}", "--workers=1", "--json"]

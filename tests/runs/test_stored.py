@@ -43,6 +43,7 @@ class TestFormat1:
     def stored(self, enter):
         enter("format-1")
 
+    @pytest.mark.slow
     def test_a_run_opens_whole(self, cli, monkeypatch):
         result = read("run/result.json")
         measured = robustnas.evaluate_saved("run", "clean", data="data")
@@ -98,6 +99,7 @@ class TestFormat1b:
     @pytest.mark.parametrize(
         "name", ["run", "search", "supernet", "compare", "traced", "evaluate", "transfer"]
     )
+    @pytest.mark.slow
     def test_a_finished_folder_gives_its_result_without_new_work(self, name, cli, monkeypatch):
         stored, journals = (
             read(f"{name}/result.json"),

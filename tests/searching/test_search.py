@@ -21,6 +21,7 @@ from tests.support import (
 )
 
 
+@pytest.mark.slow
 def test_pruning_and_workers_change_nothing_at_the_top(tmp_path, data):
     options = {"proxy": "zcp:t=1e3", "budget": 24, "top": 3, "data": data, **SMALL_DARTS}
     scanned = robustnas.search(prune=False, workers=1, **options)
@@ -93,6 +94,7 @@ def test_latency_limits_are_measured_once_and_recorded(tmp_path, data, monkeypat
     assert robustnas.search(out=tmp_path, max_latency_ms=8, **options).top == first.top
 
 
+@pytest.mark.slow
 def test_selection_never_sees_the_test_labels(tmp_path):
     results = []
     for name in ("true", "shuffled"):
@@ -108,6 +110,7 @@ def test_selection_never_sees_the_test_labels(tmp_path):
             "method": "zcp",
             "budget": 4,
             "refine": 3,
+            "tradeoff": "none",
             "recipe": "fast:shift=0:batch_size=16",
             "epochs": 2,
             "workers": 1,
@@ -123,6 +126,7 @@ def test_selection_never_sees_the_test_labels(tmp_path):
     assert true.arch == true.refinement[-1][0].arch
 
 
+@pytest.mark.slow
 def test_run_with_es_crna_me(tmp_path, data, monkeypatch):
     monkeypatch.setitem(PRESETS, "quick", replace(PRESETS["quick"], supernet_work=200))
     strategy = "es-crna-me:low_fidelity=4:merge_sample=4"
@@ -134,9 +138,17 @@ def test_run_with_es_crna_me(tmp_path, data, monkeypatch):
         space="nb201",
         budget=4,
         epochs=1,
+        eps="4/255",
+        tradeoff="none",
         workers=1,
         **TINY,
     )
+    evaluator = result.search.evaluator
+    recipe, radii = (
+        evaluator["supernet"]["recipe"],
+        [each["eps"] for name, each in evaluator["attacks"] if "linf" in name],
+    )
+    assert [recipe["eps"], *radii] == pytest.approx([4 / 255] * 3) and recipe["objective"] == "fgsm"
     assert len(result.suite.accuracy) == 12
     assert {"clean", "pgd-linf"} <= set(result.accuracy)
     assert result.arch == result.search.best.arch

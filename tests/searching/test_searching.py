@@ -80,7 +80,13 @@ def test_a_latency_limit_shows_the_time_the_device_and_the_threads(cli, data, tm
     command += ["--cells=1", "--channels=4", "--device=cpu"]
     result = cli(*command, "--json")
     ms = result["best"]["params"] / 1000
-    assert result["latency"] == {"ms": ms, "device": "cpu", "threads": 1, "limit_ms": 8}
+    assert result["latency"] == {
+        "ms": ms,
+        "device": "cpu",
+        "threads": 1,
+        "limit_ms": 8,
+        "runtime": "onnxruntime",
+    }
     for text in (cli(*command), robustnas.report(tmp_path).path.read_text("utf-8")):
         assert f"{ms:.3g} ms per image in onnxruntime on cpu, with 1 thread" in " ".join(text.split())
 

@@ -58,6 +58,7 @@ def params(width, kernel):
     return 3 * width * kernel**2 + 4 * width + 4
 
 
+@pytest.mark.slow
 def test_a_setting_reaches_the_graph_the_workers_the_model_file_and_load(tmp_path, data):
     define_chain()
     options = {"proxy": "naswot", "budget": 3, "workers": 2, "data": data}

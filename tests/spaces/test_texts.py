@@ -20,6 +20,7 @@ SPECS = [
 ]
 
 
+@pytest.mark.slow
 def test_nb201_has_6466_classes_and_341_disconnected_cells():
     archs = [NB201.decode(genes) for genes in itertools.product(*NB201.choices())]
     assert len({NB201.key(arch) for arch in archs}) == 6466

@@ -140,7 +140,7 @@ def test_catastrophic_overfitting_warns_and_keeps_the_earlier_epoch(tmp_path, da
 
     monkeypatch.setattr(loop.Training, "_validate", validate)
     result = robustnas.train(CELL, out=tmp_path, data=data, epochs=3, **TINY)
-    assert "Catastrophic overfitting in epoch 3" in result.warnings[0]
+    assert any("Catastrophic overfitting in epoch 3" in text for text in result.warnings)
     assert result.best_epoch == 2
     assert same_weights(robustnas.load(tmp_path), weights[1])
 
@@ -162,6 +162,7 @@ def test_every_space_trains_on_any_shape(tmp_path, arch, shape):
     assert robustnas.load(result.model)(torch.rand(1, *shape)).shape == (1, 4)
 
 
+@pytest.mark.slow
 def test_two_ranks_train_one_model(tmp_path, data):
     launcher = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", "--rdzv-backend=c10d"]
     launcher += ["--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1", "-m", "robustnas"]

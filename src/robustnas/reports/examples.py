@@ -10,6 +10,8 @@ from robustnas.reports.attack_names import CORRUPTION
 from robustnas.reports.style import GREEN, RED, figure_bytes, new_figure, plain
 from robustnas.reports.table import printable
 
+_SIDE, _PITCH, _CAPTION, _LEFT, _TOP = 1.0, 1.1, 0.27, 0.4, 0.4
+
 
 def _class_name(classes: list[str], label: int) -> str:
     """The class's number replaces a name that the font cannot draw."""
@@ -31,21 +33,28 @@ def example_grid(
 
     A column is headed by its true class. Under each image is the prediction: red, and marked ×, if wrong.
     """
-    figure = new_figure(0.5 + 1.1 * len(labels), 0.35 + 1.3 * len(rows))
-    grid = figure.subplots(len(rows), len(labels), squeeze=False)
-    for axes, label in zip(grid[0], labels, strict=True):
-        axes.set_title(f"True:\n{_class_name(classes, label)}", fontsize=8, fontweight="bold")
-    for (name, images), line in zip(rows.items(), grid, strict=True):
-        line[0].set_ylabel(
-            textwrap.fill(plain(name.removeprefix(CORRUPTION), 36).replace(":", " "), 18), fontsize=7
-        )
-        for axes, image, predicted, label in zip(line, images, predictions[name], labels, strict=True):
-            axes.imshow(
-                image.transpose(1, 2, 0) if len(image) == 3 else image[0], cmap="gray", vmin=0, vmax=1
-            )
-            if predicted == label:
-                axes.set_xlabel(_class_name(classes, predicted), fontsize=8, color=GREEN)
-            else:
-                axes.set_xlabel(f"× {_class_name(classes, predicted)}", fontsize=8, color=RED)
-            axes.set(xticks=[], yticks=[])
+    # In inches, on one pair of axes: laying out a pair for each image took most of a second per row.
+    height, width = next(iter(rows.values())).shape[2:]
+    across, down = _SIDE * width / max(height, width), _SIDE * height / max(height, width)
+    size = _LEFT + _PITCH * len(labels), _TOP + (down + _CAPTION) * len(rows)
+    figure = new_figure(*size)
+    figure.set_layout_engine("none")
+    axes = figure.add_axes((0, 0, 1, 1))
+    axes.set_axis_off()
+    middles = _LEFT + _PITCH * (np.arange(len(labels)) + 0.5)
+    for x, label in zip(middles, labels, strict=True):
+        title = f"True:\n{_class_name(classes, label)}"
+        axes.text(x, _TOP - 0.05, title, ha="center", va="bottom", fontsize=8, fontweight="bold")
+    for number, (name, images) in enumerate(rows.items()):
+        top = _TOP + (down + _CAPTION) * number
+        heading = textwrap.fill(plain(name.removeprefix(CORRUPTION), 36).replace(":", " "), 18)
+        axes.text(_LEFT / 2, top + down / 2, heading, ha="center", va="center", rotation=90, fontsize=7)
+        for x, image, predicted, label in zip(middles, images, predictions[name], labels, strict=True):
+            pixels = image.transpose(1, 2, 0) if len(image) == 3 else image[0]
+            extent = x - across / 2, x + across / 2, top + down, top
+            axes.imshow(pixels, cmap="gray", vmin=0, vmax=1, extent=extent)
+            mark, colour = ("", GREEN) if predicted == label else ("× ", RED)
+            caption = mark + _class_name(classes, predicted)
+            axes.text(x, top + down + 0.05, caption, ha="center", va="top", fontsize=8, color=colour)
+    axes.set(xlim=(0, size[0]), ylim=(size[1], 0))
     return figure_bytes(figure, "png")

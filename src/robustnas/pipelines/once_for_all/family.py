@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from robustnas.core.errors import UsageError
 from robustnas.core.seeds import derive_rng, derive_seed
 from robustnas.pipelines.auto.shapes import SMALLEST, first_choice
-from robustnas.spaces.base import Skeleton
+from robustnas.spaces.base import Genes, Skeleton
 from robustnas.spaces.catalogue import cost_of
 from robustnas.spaces.residual import Residual, ResidualNets
 from robustnas.strategies.domain import Constraints, Domain
@@ -85,12 +85,19 @@ def candidates(size: Size, space: ResidualNets, skeleton: Skeleton, seed: int) -
     A supernet flatters small paths, which learn first, so much smaller ones are no candidates.
     """
     domain, default = Domain(space, skeleton, size.limits), str(size.default)
-    rng, taken, own = derive_rng(seed, default), {default}, cost_of(default, skeleton)
-    genes = space.encode(default)
-    drawn = (domain.near(domain.mutate(genes, rng, 1 + draw % 4), rng, taken) for draw in range(_DRAWS))
-    large = (arch for arch in drawn if arch and cost_of(arch, skeleton).macs >= _LEAST_SHARE * own.macs)
-    most = _MOST_CANDIDATES if size.limits.max_latency_ms is None else _MOST_TIMED
-    return [default, *itertools.islice(large, most - 1)]
+    rng, least = derive_rng(seed, default), _LEAST_SHARE * cost_of(default, skeleton).macs
+    found, most = [default], _MOST_CANDIDATES if size.limits.max_latency_ms is None else _MOST_TIMED
+
+    def fits(genes: Genes) -> bool:
+        return domain.excess(space.decode(genes)) is None
+
+    for draw in range(_DRAWS):
+        drawn = domain.mutate(space.encode(default), rng, 1 + draw % 4)
+        genes = space.shrunk(drawn, fits, rng)
+        arch = default if genes is None else space.decode(genes)
+        if len(found) < most and arch not in found and cost_of(arch, skeleton).macs >= least:
+            found.append(arch)
+    return found
 
 
 def sandwich(by_size: Sequence[Sequence[str]], seed: int, step: int) -> list[str]:
