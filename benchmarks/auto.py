@@ -2,7 +2,7 @@
 
 Every cell is a process with one thread. Finished cells are kept, so a repeat resumes. All models meet
 the same test images and today's multi-targeted attack. The score is the mean of balanced clean and robust
-accuracy. Runs take CPU time as their clock, which suits a busy machine, except in the arm `wall`.
+accuracy. Runs take CPU time as their clock, which suits a busy machine, except in `real-time`.
 """
 
 import json
@@ -19,7 +19,7 @@ import numpy as np
 import torch
 
 import robustnas
-from benchmarks.common import hardware, parser, print_table
+from benchmarks.common import hardware, number, parser, print_table
 
 SETS = ("cifar10", "signs", "steel", "trash", "traffic", "tiles")
 ARMS = {
@@ -29,10 +29,13 @@ ARMS = {
     "5-unsearched": ["--minutes", "5", "--budget", "1"],
     "8": ["--minutes", "8"],
     "2/255": ["--minutes", "2", "--eps", "2/255", "--tradeoff", "none"],
-    "wall": ["--minutes", "2"],
+    "real-time": ["--minutes", "2"],
 }
 DIFFERENCES = [("2", "release"), ("5", "5-unsearched"), ("8", "2"), ("tuned", "2/255")]
-PROGRAM = "import runpy; runpy.run_module('robustnas', run_name='__main__')"
+PROGRAM = (
+    "import atexit, runpy, sys, time; atexit.register(lambda: print(time.process_time(), file=sys.stderr)); "
+    "runpy.run_module('robustnas', run_name='__main__')"
+)
 CPU_CLOCK = "import time; time.monotonic = time.perf_counter = time.process_time; "
 
 
@@ -54,28 +57,29 @@ def scored(model, dataset, eps):
 
 
 def run(arm, name, seed, home, options):
-    """The command's JSON, and its wall time."""
+    """The command's JSON, and the seconds that it took."""
     data, environment = options.inputs / "data" / name, os.environ | {"OMP_NUM_THREADS": "1"}
     if arm == "release":
         data = as_arrays(robustnas.load_data(data), home.parent / "arrays" / name)
         environment["PYTHONPATH"] = str(options.release / "src")
     shutil.rmtree(home, ignore_errors=True)  # a resumed run would seem quick
-    command = [sys.executable, "-c", PROGRAM if arm == "wall" else CPU_CLOCK + PROGRAM, "run", "--json"]
+    command = [sys.executable, "-c", PROGRAM if arm == "real-time" else CPU_CLOCK + PROGRAM, "run", "--json"]
     command += [*ARMS[arm], "--data", str(data), "--seed", str(seed), "--workers", "1", "--out", str(home)]
     started = time.perf_counter()
     done = subprocess.run(command, capture_output=True, text=True, env=environment)
     if done.returncode:
         sys.exit(f"{' '.join(command)} failed:\n{done.stderr}")
-    return json.loads(done.stdout), time.perf_counter() - started
+    seconds = {"wall": time.perf_counter() - started, "cpu": float(done.stderr.split()[-1])}
+    return json.loads(done.stdout), seconds
 
 
 def cell(arm, name, seed, options):
     home = options.out / "auto" / f"{name}-{arm.replace('/', '-')}-{seed}"
     record = home.with_suffix(".json")
     if not record.exists() and not options.no_runs:
-        result, wall = run(arm, name, seed, home, options)
+        result, seconds = run(arm, name, seed, home, options)
         dataset = robustnas.load_data(options.inputs / "data" / name)
-        figures = {key: result[key] for key in ("params", "images_seen", "choice")} | {"wall": wall}
+        figures = {key: result[key] for key in ("params", "images_seen", "choice")} | seconds
         figures[arm] = scored(result["model"], dataset, result["eps"])
         for each in result.get("tradeoff", ()):
             if arm == "2" and each["eps"] == 2 / 255:
@@ -136,13 +140,12 @@ def main():
     print(f"{hardware()}. Balanced clean / robust accuracy.")
     for pair in DIFFERENCES:
         print_difference(*pair, figures, options.sets)
-    walls = [
-        [f"`{name}`", seed, f"{each['wall']:.0f}"]
+    times = [
+        [f"`{name}`", arm, seed, *(number(each.get(clock), ".0f") for clock in ("cpu", "wall"))]
         for (arm, name, seed), each in records.items()
-        if each and arm == "wall"
+        if each
     ]
-    if walls:
-        print_table(["Data", "Seed", "Wall seconds of 120"], walls)
+    print_table(["Data", "Arm", "Seed", "CPU seconds", "Wall seconds"], times)
 
 
 if __name__ == "__main__":

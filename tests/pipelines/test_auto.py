@@ -187,6 +187,7 @@ def test_only_a_clear_lead_wins_the_race():
 
     assert (winner(trials[:2]), winner(trials)) == ("standard", "better")
     assert winner([RaceResult("standard", failure="it diverged"), trials[1]]) == "lucky"
+    assert winner_of(compared(entrants, trials, labels), least_lead=0.2)[0].name == "standard"
     two_images = [RaceResult("standard", "00", "00"), RaceResult("lucky", "11", "00")]
     assert winner(two_images, labels[:2]) == "standard"
     with pytest.raises(MeasurementError, match="it diverged"):

@@ -41,6 +41,8 @@ from robustnas.training.validation import Validator
 
 SCORED_IMAGES = 1000
 _FEWEST_GROUPS = 3
+_LEAST_LEAD = 0.03
+"""A miniature differs from the final training by more than its sampling error, so small leads mislead."""
 
 
 def divided(train: Split, groups: Indices, share: float, seed: int) -> tuple[Split, Split]:
@@ -83,7 +85,7 @@ class Race(JournalledMap[PlannedNetwork, RaceResult]):
             if is_promising(each, self._compared(tried)):
                 tried.append(each)
         candidates, results = self._compared(tried), self.map(tried, in_turn(self._try))
-        best, reason = winner_of(candidates)
+        best, reason = winner_of(candidates, _LEAST_LEAD if self._plan.miniature else 0.0)
         candidates.sort(key=lambda each: (each is not best, -each.metrics.get("lead", -math.inf)))
         warn_if_incomplete(self.unmeasured)
         return (

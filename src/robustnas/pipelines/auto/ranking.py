@@ -67,14 +67,18 @@ def is_promising(candidate: PlannedNetwork, tried: Sequence[NamedCandidate]) -> 
     return all(scores.get(part, 1.0) >= scores.get("plain", 0.0) for part in candidate.name.split(" + "))
 
 
-def winner_of(candidates: Sequence[NamedCandidate]) -> tuple[NamedCandidate, str]:
+def winner_of(candidates: Sequence[NamedCandidate], least_lead: float = 0.0) -> tuple[NamedCandidate, str]:
     """The first candidate wins unless another leads it by more than noise would. A clause says which."""
     if all(each.failure for each in candidates):
         raise MeasurementError(
             f"No network could be trained. The first failed because {candidates[0].failure}."
         )
     usual, *others = (each for each in candidates if each.failure is None)
-    ahead = [each for each in others if each.metrics["lead"] > _STANDARD_ERRORS * each.metrics["lead_error"]]
+    ahead = [
+        each
+        for each in others
+        if each.metrics["lead"] > max(least_lead, _STANDARD_ERRORS * each.metrics["lead_error"])
+    ]
     if not ahead:
         return usual, f"nothing clearly beat the default, “{usual.name}”"
     winner = max(ahead, key=lambda each: each.metrics["lead"])
