@@ -45,6 +45,13 @@ def loopback_only(monkeypatch):
     monkeypatch.setenv("no_proxy", "*")
 
 
+@pytest.fixture(autouse=True)
+def plots_only_in_report_tests(request, monkeypatch):
+    """A page's plots take most of a tiny run's time. Fixtures of a wider scope still draw theirs."""
+    if request.path.parent.name != "reports":
+        monkeypatch.setattr("robustnas.reports.page._svg_address", lambda draw: "")
+
+
 @pytest.fixture(scope="session")
 def inputs():
     """Real images, checkpoints and tables. CONTRIBUTING.md describes them."""

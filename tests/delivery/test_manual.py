@@ -68,7 +68,6 @@ def tiny_papers(tmp_path, monkeypatch):
     short = {"autoattack": ":steps=1:queries=1", "apgd-ce": ":steps=1", "clean": ""}
     suite = [name + short[name] for name in short]
     monkeypatch.setattr(Whitebox, "attacks", lambda self: suite)
-    monkeypatch.setattr("robustnas.reports.page._svg_address", lambda draw: "")
     monkeypatch.setattr("robustnas.evaluation.examples.example_grid", lambda *arguments: b"")
     monkeypatch.setattr("robustnas.tables.agreement._RESAMPLES", 2)
 

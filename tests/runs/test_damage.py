@@ -51,8 +51,7 @@ def figures(value):
 
 @pytest.mark.parametrize("name", COMMANDS)
 @pytest.mark.slow
-def test_one_file_is_damaged_deleted_or_swapped(name, tmp_path, data, trained, cli, capsys, monkeypatch):
-    monkeypatch.setattr("robustnas.reports.page._svg_address", lambda draw: "")  # plots take most of the time
+def test_one_file_is_damaged_deleted_or_swapped(name, tmp_path, data, trained, cli, capsys):
     out, whole, other = (tmp_path / folder for folder in ("out", "whole", "other"))
     command = [str(trained) if word == "MODEL" else word for word in COMMANDS[name]]
     command += [f"--data={data}", "--workers=1", "--json"]

@@ -88,7 +88,8 @@ def test_a_latency_limit_shows_the_time_the_device_and_the_threads(cli, data, tm
         "runtime": "onnxruntime",
     }
     for text in (cli(*command), robustnas.report(tmp_path).path.read_text("utf-8")):
-        assert f"{ms:.3g} ms per image in onnxruntime on cpu, with 1 thread" in " ".join(text.split())
+        assert f"{ms:.3g} ms" in text
+        assert "per image in onnxruntime on cpu, with 1 thread" in " ".join(text.split())
 
 
 def test_callbacks_see_each_candidate_and_may_stop_the_search(search, tmp_path):

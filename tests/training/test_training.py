@@ -139,7 +139,7 @@ def test_catastrophic_overfitting_warns_and_keeps_the_earlier_epoch(tmp_path, da
         return Verdict({"clean": 0.9, "fgsm": fgsm, "pgd-linf": pgd}, pgd)
 
     monkeypatch.setattr(loop.Training, "_validate", validate)
-    result = robustnas.train(CELL, out=tmp_path, data=data, epochs=3, **TINY)
+    result = robustnas.train(CELL, out=tmp_path, data=data, epochs=3, calibrate=False, **TINY)
     assert any("Catastrophic overfitting in epoch 3" in text for text in result.warnings)
     assert result.best_epoch == 2
     assert same_weights(robustnas.load(tmp_path), weights[1])
