@@ -12,8 +12,6 @@ from robustnas.core.seeds import derive_seed
 from robustnas.data.dataset import Indices
 from robustnas.networks.frozen import Classifier
 
-_SOFTNESS = 1.0
-
 
 @torch.no_grad()
 def _margins(model: Classifier, images: Tensor, labels: Tensor) -> Tensor:
@@ -48,6 +46,6 @@ def smoothed_accuracies(margins: Mapping[str, Tensor], scale: float, labels: Ind
     """The mean of sigmoid(margin / scale), with every class counting alike."""
     weights = 1 / np.bincount(labels)[labels]
     return {
-        name: float(np.average((each / (_SOFTNESS * scale)).sigmoid().cpu().numpy(), weights=weights))
+        name: float(np.average((each / scale).sigmoid().cpu().numpy(), weights=weights))
         for name, each in margins.items()
     }

@@ -23,6 +23,7 @@ from robustnas.pipelines.train import TrainResult, train_in_folder
 from robustnas.reports.examples import example_grid
 from robustnas.runs.output import Output
 from robustnas.training.recipes import Recipe
+from robustnas.training.sizing import tuning_cycle
 
 _TUNING_SHARE, _FEWEST_IMAGES = 0.07, 1000
 _RATE_SHARE = 0.3
@@ -52,18 +53,11 @@ def tuning_recipe(main: Recipe, eps: float, images: int) -> Recipe:
         "eps": eps,
         "objective": main.objective if eps else "standard",
         "step": main.step and main.eps and main.step * eps / main.eps,
-        "epochs": 1,
-        "epoch_images": max(2, images),
-        "balance": main.balance or 0.0,  # so that the epoch may pass over the images several times
-        "schedule": "cyclic",
-        "warmup": 0.1,
-        "lr": _RATE_SHARE * main.lr,
-        "filter_lr": _RATE_SHARE * main.filter_lr,
         "filter_decay": 0.0,
         "validation_images": _VALIDATION_IMAGES,
-        **dict.fromkeys(("eps_ramp", "final_lr", "averaging", "drop_path", "auxiliary", "awp", "cutmix"), 0),
+        **dict.fromkeys(("final_lr", "averaging", "drop_path", "auxiliary", "awp", "cutmix"), 0),
     }
-    return main.changed(changes, "the recipe")
+    return tuning_cycle(main, images, 1, _RATE_SHARE).changed(changes, "the recipe")
 
 
 def tune_to_radii(task: Task, main: TrainResult, recipe: Recipe, folder: Path) -> list[TunedModel]:

@@ -41,6 +41,21 @@ def with_images(recipe: Recipe, images: int, train_images: int) -> Recipe:
     return recipe.changed(length, "the recipe")
 
 
+def tuning_cycle(main: Recipe, images: int, epochs: int, rate_share: float) -> Recipe:
+    """One cycle of `images` at a share of the rates of `main`, for weights that are already trained."""
+    changes = {
+        "epochs": epochs,
+        "epoch_images": max(2, images // epochs),
+        "balance": main.balance or 0.0,  # so that an epoch may pass over the images several times
+        "schedule": "cyclic",
+        "warmup": 0.1,
+        "eps_ramp": 0,
+        "lr": rate_share * main.lr,
+        "filter_lr": rate_share * main.filter_lr,
+    }
+    return main.changed(changes, "the recipe")
+
+
 def epoch_images(recipe: Recipe, train_images: int) -> int:
     """A shuffled epoch is one pass at most. A balanced one may go round several times."""
     wanted = recipe.epoch_images or train_images

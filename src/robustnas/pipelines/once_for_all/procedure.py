@@ -38,7 +38,7 @@ from robustnas.strategies.domain import Domain
 from robustnas.strategies.es_crna_me import EsCrnaMe
 from robustnas.training.objectives import threat_attack
 from robustnas.training.recipes import Recipe
-from robustnas.training.sizing import with_images
+from robustnas.training.sizing import tuning_cycle, with_images
 from robustnas.training.supernets import fit_supernet
 
 _INHERITED = "inherited.safetensors"
@@ -198,17 +198,7 @@ def _schedule(plan: Plan, sizes: Sequence[Size], skeleton: Skeleton, are_named: 
 
 def _tuning_recipe(main: Recipe, images: int, train_images: int) -> Recipe:
     epochs = min(with_images(main, images, train_images).epochs, _TUNING_EPOCHS)
-    changes = {
-        "epochs": epochs,
-        "epoch_images": max(2, images // epochs),
-        "balance": main.balance or 0.0,  # so that an epoch may pass over the images several times
-        "schedule": "cyclic",
-        "warmup": 0.1,
-        "eps_ramp": 0,
-        "lr": _TUNING_RATE * main.lr,
-        "filter_lr": _TUNING_RATE * main.filter_lr,
-    }
-    return main.changed(changes, "the recipe")
+    return tuning_cycle(main, images, epochs, _TUNING_RATE)
 
 
 def _inherited(supernet: Supernet, arch: str, dataset: Dataset, seed: int, path: Path) -> ModelSpec:
